@@ -88,15 +88,6 @@ def test_a_child_process_is_confined_too(box, secret):
     assert value(box.open().py(code)) == "1"
 
 
-def test_only_strict_stops_a_change_of_mode(box, secret):
-    cell = box.open(read=[box.outside]).py(f"import os; os.chmod({str(secret)!r}, 0o604)")
-    changed = secret.stat().st_mode & 0o777 == 0o604
-    assert (cell["state"], changed) == {
-        "strict": ("failed", False),
-        "basic": ("completed", True),
-    }[box.level]
-
-
 @pytest.mark.parametrize(
     "making", ["open('a', 'w').close(); os.chmod('a', 0o4755)", "os.open('b', os.O_CREAT, 0o4755)"]
 )

@@ -74,7 +74,7 @@ impl Cage<'_> {
             return Ok(());
         }
         // Only in a user namespace, and since Linux 5.14, is the count this kernel's own.
-        if plan.level == Level::Strict && plan.landlock_abi > 1 {
+        if plan.level == Level::Strict && plan.is_after_linux_5_13() {
             let tasks = u64::from(plan.max_processes) + THREAD_ALLOWANCE;
             lower(Resource::Nproc, tasks)?;
         }
@@ -94,8 +94,9 @@ impl Cage<'_> {
     /// Called in the keeper. It may start a thread, which ends with the kernel's last process.
     pub fn supervise(self) -> Result<(), SandboxError> {
         match self.handover {
-            Some((from_kernel, _)) => judge::start(from_kernel, self.plan.writable.clone())
-                .explain("start the seccomp judge"),
+            Some((from_kernel, _)) => {
+                judge::start(from_kernel, self.plan.clone()).explain("start the seccomp judge")
+            }
             None => Ok(()),
         }
     }

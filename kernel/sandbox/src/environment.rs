@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use crate::paths::within;
-use crate::system::{DEVICES, SYSTEM};
+use crate::system::{DEVICES, SHARED_MEMORY, SYSTEM};
 use crate::{Interpreter, Level, Policy};
 
 const ALLOWED: &[&str] = &["LANG", "LANGUAGE", "LOGNAME", "TZ", "USER"];
@@ -77,8 +77,9 @@ impl Policy {
     /// Lets the kernel tell a denial from an ordinary error, to add a hint. It enforces nothing.
     fn describe(&self, python: &Interpreter) -> String {
         let mut write: Vec<PathBuf> = self.writable().cloned().collect();
-        write.extend(DEVICES.iter().chain(&["/dev/shm"]).map(PathBuf::from));
-        let mut read = vec![PathBuf::from("/proc")];
+        write.extend(DEVICES.iter().chain(&[SHARED_MEMORY]).map(PathBuf::from));
+        let own_processes = (self.level == Level::Strict).then(|| PathBuf::from("/proc"));
+        let mut read = Vec::from_iter(own_processes);
         let granted = self.read.iter().chain(&python.reach.readable);
         for path in granted.chain(&SYSTEM.readable) {
             if !within(path, &read) {

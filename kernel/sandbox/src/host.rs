@@ -29,18 +29,24 @@ pub struct Layer {
 
 /// Tries every layer.
 pub fn layers() -> Vec<Layer> {
-    let all = [&LANDLOCK, &SECCOMP, &NOTIFICATIONS, &NAMESPACES];
+    let all = [
+        &LANDLOCK,
+        &SECCOMP,
+        &NOTIFICATIONS,
+        &INSPECTION,
+        &NAMESPACES,
+    ];
     all.map(|layer| Layer::clone(layer)).into()
 }
 
 /// The first layer that `level` needs and this host lacks.
 pub(crate) fn missing(level: Level) -> Option<&'static Layer> {
-    let needed = match level {
-        Level::Off => return None,
-        Level::Basic => [&LANDLOCK, &SECCOMP, &NOTIFICATIONS],
-        Level::Strict => [&LANDLOCK, &SECCOMP, &NAMESPACES],
+    let needed: &[&LazyLock<Layer>] = match level {
+        Level::Off => &[],
+        Level::Basic => &[&LANDLOCK, &SECCOMP, &NOTIFICATIONS, &INSPECTION],
+        Level::Strict => &[&LANDLOCK, &SECCOMP, &NAMESPACES],
     };
-    let mut needed = needed.into_iter().map(LazyLock::force);
+    let mut needed = needed.iter().copied().map(LazyLock::force);
     needed.find(|layer| !layer.present)
 }
 
@@ -106,6 +112,18 @@ static NOTIFICATIONS: LazyLock<Layer> = LazyLock::new(|| {
                   listener only";
     let found = try_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
     Layer::new("seccomp notifications", &[Level::Basic], remedy, found)
+});
+
+/// The keeper reads the paths that it judges from the caller's memory, and has no capabilities.
+static INSPECTION: LazyLock<Layer> = LazyLock::new(|| {
+    let remedy = "set the sysctl kernel.yama.ptrace_scope to 1 or 0";
+    // A Linux without Yama has no such file.
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let found = match scope.trim() {
+        "" | "0" | "1" => Ok("available".into()),
+        stricter => Err(format!("Yama's ptrace_scope is {stricter}")),
+    };
+    Layer::new("access to child processes", &[Level::Basic], remedy, found)
 });
 
 static NAMESPACES: LazyLock<Layer> = LazyLock::new(|| {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::paths::{open_real, within};
 use crate::plan::outermost;
 use crate::policy::GIT_CONTROLS;
-use crate::system::{DEVICES, SYSTEM};
+use crate::system::{DEVICES, SHARED_MEMORY, SYSTEM};
 use crate::{Explain, Interpreter, Plan, Policy, SandboxError};
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -78,7 +78,8 @@ pub(crate) fn layout(
     tree.extend(DEVICES.iter().map(|at| (at.into(), Mount::ReadOnly)));
     tree.extend(DEVICE_LINKS.map(|(at, target)| (at.into(), Mount::Link(target.into()))));
     tree.insert("/dev/pts".into(), Mount::Terminals);
-    tree.entry("/dev/shm".into()).or_insert(Mount::SharedMemory);
+    tree.entry(SHARED_MEMORY.into())
+        .or_insert(Mount::SharedMemory);
     Ok(tree.into_iter().collect())
 }
 

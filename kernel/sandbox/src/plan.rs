@@ -26,6 +26,8 @@ pub struct Plan {
     pub(crate) landlock_abi: i32,
     /// Whether the kernel could otherwise connect to a Unix socket outside its writable paths.
     pub(crate) judge_sockets: bool,
+    /// Whether `/proc` shows the host's processes, so that only the keeper may open its files.
+    pub(crate) judge_proc: bool,
     /// A keeper's new user namespace no longer tells who it is.
     pub(crate) user_and_group: (u32, u32),
     /// Root keeps its power over file modes if it was granted another user's files, as a container
@@ -48,6 +50,7 @@ impl Plan {
             network: policy.network,
             landlock_abi: 0,
             judge_sockets: false,
+            judge_proc: false,
             user_and_group: host::user_and_group(),
             overrides_modes: false,
             readable: Vec::new(),
@@ -78,16 +81,21 @@ impl Plan {
         if policy.level == Level::Strict {
             plan.mounts = layout(policy, python, &plan)?;
             plan.devices.push("/dev/pts".into());
-            plan.readable.push("/sys".into());
+            plan.readable.extend(["/proc", "/sys"].map(Into::into));
             // A read-only mount does not stop `connect`, and abstract names come with the network.
             let shares_names = policy.network && plan.landlock_abi < SCOPED_ABI;
             plan.judge_sockets = shares_names || !policy.read.is_empty();
         } else {
             plan.readable.extend(MACHINE_FACTS.iter().map(Into::into));
             plan.judge_sockets = true;
+            plan.judge_proc = !within(Path::new("/proc"), &plan.readable);
         }
-        plan.readable.push("/proc".into());
         Ok(plan)
+    }
+
+    /// Landlock's second version came with Linux 5.19, so a few releases before it count as 5.13.
+    pub(crate) fn is_after_linux_5_13(&self) -> bool {
+        self.landlock_abi > 1
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::paths::{Route, within};
-use crate::system::SYSTEM;
+use crate::system::{SHARED_MEMORY, SYSTEM};
 use crate::{Level, SandboxError, tainted};
 
 /// What git runs, or takes commands from, when the user next calls it outside the sandbox.
@@ -49,7 +49,7 @@ impl Policy {
             self.check_grant("the system folder", path)?;
         }
         if self.level == Level::Basic {
-            let shared = PathBuf::from("/dev/shm");
+            let shared = PathBuf::from(SHARED_MEMORY);
             self.check_grant("the shared folder", &shared)?;
             tainted::record([&shared].into_iter());
         }

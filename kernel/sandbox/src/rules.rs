@@ -11,6 +11,7 @@ use rustix::fs::{FileType, OFlags, fstat};
 
 use crate::paths::open_real;
 use crate::plan::SCOPED_ABI;
+use crate::system::SHARED_MEMORY;
 use crate::{Explain, Plan, SandboxError};
 
 pub(crate) fn restrict(plan: &Plan) -> Result<(), SandboxError> {
@@ -33,7 +34,9 @@ pub(crate) fn restrict(plan: &Plan) -> Result<(), SandboxError> {
     for path in &plan.devices {
         rules.allow(path, device)?;
     }
-    rules.allow(Path::new("/dev/shm"), write)?;
+    rules.allow(Path::new(SHARED_MEMORY), write)?;
+    // Its folders hold only names that `stat` would find anyway, and `ps` cannot do without them.
+    rules.allow(Path::new("/proc"), AccessFs::ReadDir.into())?;
     let restricted = rules.ruleset.restrict_self();
     restricted.map(drop).explain("apply Landlock")
 }

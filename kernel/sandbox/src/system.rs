@@ -71,6 +71,9 @@ pub(crate) const DEVICES: &[&str] = &[
     "/dev/zero",
 ];
 
+/// Writable by every cell. Only under `strict` is it the kernel's own.
+pub(crate) const SHARED_MEMORY: &str = "/dev/shm";
+
 /// Under `strict` these are absent. Under `basic` they show, and libraries that size their pools
 /// by them fail if they cannot then be read.
 pub(crate) const MACHINE_FACTS: &[&str] = &["/sys/fs/cgroup", "/sys/kernel/mm"];

@@ -101,8 +101,11 @@ pub fn pid() -> i32 {
 /// Reads a file of `/proc`. Its process may have gone, so all failures give the empty text.
 pub fn read_proc(path: &str) -> String {
     use rustix::fs::{Mode, OFlags, open};
+    use rustix::io::retry_on_intr;
     let mut bytes = Vec::new();
-    if let Ok(file) = open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()) {
+    // Under `basic` the keeper opens it, and a signal can end the wait for that.
+    let opened = retry_on_intr(|| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()));
+    if let Ok(file) = opened {
         loop {
             bytes.reserve(2048);
             let spare = rustix::buffer::spare_capacity(&mut bytes);

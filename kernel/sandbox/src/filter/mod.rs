@@ -4,7 +4,7 @@ mod program;
 
 use std::io;
 
-use libc::{EACCES, ENOSYS, EPERM, c_int, c_long};
+use libc::{EACCES, ENOSYS, EOPNOTSUPP, EPERM, c_int, c_long};
 
 use self::program::Action::{Allow, Fail, Judge};
 use self::program::{Program, argument};
@@ -15,8 +15,13 @@ use crate::{Level, Plan};
 const TRUNCATE_ABI: i32 = 3;
 
 // Numbers that libc lacks on some architectures, though they are the same on all of ours.
-const SYS_FCHMODAT2: c_long = 452;
+pub(crate) const SYS_FCHMODAT2: c_long = 452;
+const SYS_SETXATTRAT: c_long = 463;
+const SYS_GETXATTRAT: c_long = 464;
+const SYS_LISTXATTRAT: c_long = 465;
+const SYS_REMOVEXATTRAT: c_long = 466;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
+const SYS_FILE_SETATTR: c_long = 469;
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
@@ -77,8 +82,8 @@ const HOST_WIDE: &[c_long] = &[
     libc::SYS_shmget,
 ];
 
-/// Calls that open a file, each with the place of its flags. The mode follows them.
-const OPENS: &[(c_long, usize)] = &[
+/// Calls that open a file, each with the place of its flags, which lie between path and mode.
+pub(crate) const OPENS: &[(c_long, usize)] = &[
     (libc::SYS_openat, 2),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, 1),
@@ -96,6 +101,59 @@ const SETS_MODE: &[(c_long, usize)] = &[
     (libc::SYS_creat, 1),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_mknod, 1),
+];
+
+/// Calls that change a file's mode, owner or times.
+pub(crate) const CHANGES_ATTRIBUTES: &[c_long] = &[
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    SYS_FCHMODAT2,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_utimensat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_futimesat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utime,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utimes,
+];
+
+/// These reach any file of the user's. Programs expect that a file system may lack them.
+const EXTENDED_ATTRIBUTES: &[c_long] = &[
+    libc::SYS_fgetxattr,
+    SYS_FILE_SETATTR,
+    libc::SYS_flistxattr,
+    libc::SYS_fremovexattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_getxattr,
+    SYS_GETXATTRAT,
+    libc::SYS_lgetxattr,
+    libc::SYS_listxattr,
+    SYS_LISTXATTRAT,
+    libc::SYS_llistxattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_removexattr,
+    SYS_REMOVEXATTRAT,
+    libc::SYS_setxattr,
+    SYS_SETXATTRAT,
+];
+
+/// Requests such as `chattr`'s, which change a file that is open only for reading.
+const CHANGES_FLAGS: &[libc::Ioctl] = &[
+    libc::FS_IOC_SETFLAGS,
+    libc::FS_IOC_SETVERSION,
+    // FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY and FS_IOC_SET_ENCRYPTION_POLICY.
+    0x401c_5820,
+    0x4080_6685,
+    0x800c_6613,
 ];
 
 /// Calls that change how a process is scheduled, each with the place of its id.
@@ -117,6 +175,11 @@ const SIGNALS: &[c_long] = &[
     libc::SYS_tkill,
 ];
 
+pub(crate) fn place_in(calls: &[(c_long, usize)], call: c_long) -> Option<usize> {
+    let found = calls.iter().find(|(known, _)| *known == call);
+    found.map(|(_, place)| *place)
+}
+
 pub(crate) fn for_plan(plan: &Plan) -> Program {
     let mut program = Program::new();
     files(&mut program, plan);
@@ -126,6 +189,7 @@ pub(crate) fn for_plan(plan: &Plan) -> Program {
     program.always(OPAQUE, Fail(ENOSYS));
     if plan.level == Level::Basic {
         program.always(HOST_WIDE, Fail(EPERM));
+        attributes(&mut program);
     }
     program
 }
@@ -159,6 +223,25 @@ fn files(program: &mut Program, plan: &Plan) {
                 program.when(call, &[flags.is(not_writing | libc::O_TRUNC)], Fail(EACCES));
             }
         }
+    }
+    if plan.judge_proc {
+        // A filter cannot see the path. Only a plain read by an absolute one can be for the keeper.
+        let special = libc::O_CREAT | libc::O_TRUNC | libc::O_DIRECTORY | libc::O_PATH;
+        for &(call, flags) in OPENS {
+            let mut tests = vec![argument(flags).masked(libc::O_ACCMODE | special).is(0)];
+            tests.extend((call == libc::SYS_openat).then(|| argument(0).is(libc::AT_FDCWD)));
+            program.when(call, &tests, Judge);
+        }
+    }
+}
+
+/// What read-only mounts stop under `strict`, and Landlock does not.
+fn attributes(program: &mut Program) {
+    program.always(CHANGES_ATTRIBUTES, Judge);
+    program.always(EXTENDED_ATTRIBUTES, Fail(EOPNOTSUPP));
+    for &request in CHANGES_FLAGS {
+        let tests = [argument(1).is(request as c_int)];
+        program.when(libc::SYS_ioctl, &tests, Fail(EOPNOTSUPP));
     }
 }
 

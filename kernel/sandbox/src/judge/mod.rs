@@ -1,5 +1,8 @@
 //! A thread of the keeper that decides the calls which the kernel's filter passes to it.
 
+mod attributes;
+mod caller;
+mod proc_files;
 mod processes;
 mod sockets;
 
@@ -7,21 +10,26 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-use crate::checked;
+use self::caller::Caller;
+use crate::filter::{CHANGES_ATTRIBUTES, OPENS, place_in};
+use crate::{Plan, checked};
 
 /// Connections that may be under way at once, each on a thread of its own.
 const MAX_CONNECTING: usize = 256;
 const STACK_BYTES: usize = 128 * 1024;
+// libc lacks these two.
+const NOTIF_SET_FLAGS: libc::Ioctl = libc::_IOW::<u64>(b'!' as u32, 4);
+const SYNC_WAKE_UP: u64 = 1;
 
 pub(crate) fn hand_over(to_keeper: &UnixStream, listener: &OwnedFd) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -34,10 +42,10 @@ pub(crate) fn hand_over(to_keeper: &UnixStream, listener: &OwnedFd) -> io::Resul
 }
 
 /// Should the thread end early, the listener closes and every judged call fails.
-pub(crate) fn start(from_kernel: UnixStream, writable: Vec<PathBuf>) -> io::Result<()> {
+pub(crate) fn start(from_kernel: UnixStream, plan: Plan) -> io::Result<()> {
     spawn(move || {
         if let Some(listener) = take_over(from_kernel) {
-            Arc::new(Judge { listener, writable }).serve();
+            Arc::new(Judge { listener, plan }).serve();
         }
     })
 }
@@ -62,20 +70,26 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
 
 struct Judge {
     listener: OwnedFd,
-    writable: Vec<PathBuf>,
+    plan: Plan,
 }
 
 type Call = libc::seccomp_notif;
 
 enum Ruling {
-    /// The call goes ahead. That is safe only where its registers alone were judged.
+    /// The call goes ahead. That is safe only where its registers alone were judged, or where
+    /// Landlock will judge it again.
     Proceed,
     /// The judge has made the call itself.
     Done,
+    /// The judge has opened this file, and the caller gets it with these descriptor flags.
+    Opened(OwnedFd, OFlags),
 }
 
 impl Judge {
     fn serve(self: Arc<Self>) {
+        // Since Linux 6.6 the caller and the judge can take turns on one processor, which is quicker.
+        // SAFETY: this request takes its flags by value.
+        unsafe { libc::ioctl(self.listener.as_raw_fd(), NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
         while self.wait_for_call() {
             // SAFETY: all zeroes are a valid notification, and Linux demands them.
             let mut call: Call = unsafe { std::mem::zeroed() };
@@ -84,15 +98,24 @@ impl Judge {
                 // The caller has been interrupted or killed.
                 continue;
             }
-            if libc::c_long::from(call.data.nr) != libc::SYS_connect {
+            let number = libc::c_long::from(call.data.nr);
+            if number == libc::SYS_connect {
+                self.connect_aside(call);
+            } else if let Some(flags_place) = place_in(OPENS, number) {
+                self.answer(&call, proc_files::judge(&self, &call, flags_place));
+            } else if CHANGES_ATTRIBUTES.contains(&number) {
+                self.answer(&call, attributes::change(&self, &call));
+            } else {
                 self.answer(&call, processes::judge(&call));
-                continue;
             }
-            let judge = Arc::clone(&self);
-            let connect = move || judge.answer(&call, sockets::connect(&judge, &call));
-            if Arc::strong_count(&self) > MAX_CONNECTING || spawn(connect).is_err() {
-                self.answer(&call, Err(Errno::AGAIN.into()));
-            }
+        }
+    }
+
+    fn connect_aside(self: &Arc<Self>, call: Call) {
+        let judge = Arc::clone(self);
+        let connect = move || judge.answer(&call, sockets::connect(&judge, &call));
+        if Arc::strong_count(self) > MAX_CONNECTING || spawn(connect).is_err() {
+            self.answer(&call, Err(Errno::AGAIN.into()));
         }
     }
 
@@ -104,17 +127,28 @@ impl Judge {
     }
 
     fn answer(&self, call: &Call, ruling: io::Result<Ruling>) {
-        let (error, flags) = match ruling {
-            Ok(Ruling::Proceed) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Ok(Ruling::Done) => (0, 0),
-            Err(error) => (-error.raw_os_error().unwrap_or(libc::EACCES), 0),
-        };
         let mut response = libc::seccomp_notif_resp {
             id: call.id,
             val: 0,
-            error,
-            flags,
+            error: 0,
+            flags: 0,
         };
+        let errno = |error: io::Error| -error.raw_os_error().unwrap_or(libc::EACCES);
+        match ruling {
+            Ok(Ruling::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Ok(Ruling::Done) => {}
+            Ok(Ruling::Opened(file, flags)) => {
+                // Adding and answering in one step leaks no descriptor if a signal ends the call.
+                let at_once = self.plan.is_after_linux_5_13();
+                let how = at_once.then_some(libc::SECCOMP_ADDFD_FLAG_SEND);
+                match self.add(call, file.as_fd(), flags.bits(), how.unwrap_or(0), 0) {
+                    Ok(_) if at_once => return,
+                    Ok(number) => response.val = number.into(),
+                    Err(error) => response.error = errno(error),
+                }
+            }
+            Err(error) => response.error = errno(error),
+        }
         // SAFETY: this request reads one response. It fails only if the caller waits no longer.
         let _ = unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
     }
@@ -123,16 +157,29 @@ impl Judge {
     fn still_waiting(&self, call: &Call) -> io::Result<()> {
         let mut id = call.id;
         // SAFETY: this request reads one id.
-        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.map(drop)
     }
 
     /// Puts `ours` in the caller's descriptor table, in place of `theirs`.
     fn replace(&self, call: &Call, theirs: RawFd, ours: BorrowedFd, flags: u32) -> io::Result<()> {
+        let how = libc::SECCOMP_ADDFD_FLAG_SETFD;
+        self.add(call, ours, flags, how, theirs).map(drop)
+    }
+
+    /// Returns the caller's number for the file.
+    fn add(
+        &self,
+        call: &Call,
+        ours: BorrowedFd,
+        flags: u32,
+        how: libc::c_ulong,
+        number: RawFd,
+    ) -> io::Result<RawFd> {
         let mut addition = libc::seccomp_notif_addfd {
             id: call.id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            flags: how as u32,
             srcfd: ours.as_raw_fd() as u32,
-            newfd: theirs as u32,
+            newfd: number as u32,
             newfd_flags: flags,
         };
         // SAFETY: this request reads one addition.
@@ -142,10 +189,10 @@ impl Judge {
     /// # Safety
     ///
     /// `T` must be the structure that `request` takes.
-    unsafe fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+    unsafe fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
         let argument = std::ptr::from_mut(argument);
         // SAFETY: the caller vouches for the type, and the borrow for the memory.
-        checked(unsafe { libc::ioctl(self.listener.as_raw_fd(), request, argument) }).map(drop)
+        checked(unsafe { libc::ioctl(self.listener.as_raw_fd(), request, argument) })
     }
 }
 

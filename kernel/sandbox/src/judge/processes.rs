@@ -5,15 +5,14 @@ use std::io;
 use rustix::io::Errno;
 
 use super::{Call, Ruling, field, status_of};
-use crate::filter::SCHEDULES;
+use crate::filter::{SCHEDULES, place_in};
 
 /// Bounds the walk up a family tree that may change meanwhile.
 const MAX_GENERATIONS: usize = 4096;
 
 pub(super) fn judge(call: &Call) -> io::Result<Ruling> {
     let number = libc::c_long::from(call.data.nr);
-    let place = SCHEDULES.iter().find(|(known, _)| *known == number);
-    let target = call.data.args[place.map_or(0, |(_, place)| *place)] as i32;
+    let target = call.data.args[place_in(SCHEDULES, number).unwrap_or(0)] as i32;
     let ours = match target {
         1.. => descends(&target.to_string())?,
         _ if number != libc::SYS_kill => return Err(Errno::INVAL.into()),
@@ -26,7 +25,7 @@ pub(super) fn judge(call: &Call) -> io::Result<Ruling> {
     ours.then_some(Ruling::Proceed).ok_or(Errno::PERM.into())
 }
 
-fn descends(process: &str) -> io::Result<bool> {
+pub(super) fn descends(process: &str) -> io::Result<bool> {
     let keeper = std::process::id().to_string();
     let mut status = status_of(process)?;
     for _ in 0..MAX_GENERATIONS {

@@ -3,18 +3,18 @@
 //! The call cannot simply go ahead once judged: another thread could change the address meanwhile.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, getxattr, open, openat2};
+use rustix::fs::{OFlags, getxattr};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::{Call, Judge, Ruling, field, status_of};
+use super::caller::own_path;
+use super::{Call, Caller, Judge, Ruling, field};
 use crate::checked;
 use crate::paths::within;
 
@@ -23,12 +23,11 @@ pub(super) fn connect(judge: &Judge, call: &Call) -> io::Result<Ruling> {
     let mut address = [0; size_of::<libc::sockaddr_storage>()];
     let address = address.get_mut(..length as u32 as usize);
     let address = address.ok_or(Errno::INVAL)?;
-    File::open(format!("/proc/{}/mem", call.pid))?
-        .read_exact_at(address, pointer)
-        .map_err(|_| Errno::FAULT)?;
+    let caller = Caller { thread: call.pid };
+    caller.read(pointer, address)?;
     let (family, rest) = address.split_first_chunk().ok_or(Errno::INVAL)?;
     let path_target = (u16::from_ne_bytes(*family) == libc::AF_UNIX as u16)
-        .then(|| allowed_socket(judge, call, rest))
+        .then(|| allowed_socket(judge, caller, rest))
         .transpose()?;
 
     let socket = callers_socket(judge, call, descriptor as RawFd)?;
@@ -43,33 +42,27 @@ pub(super) fn connect(judge: &Judge, call: &Call) -> io::Result<Ruling> {
     Ok(Ruling::Done)
 }
 
-/// Holds the socket's file open, so that its path cannot be led elsewhere after the check.
-fn allowed_socket(judge: &Judge, call: &Call, name: &[u8]) -> io::Result<OwnedFd> {
+fn allowed_socket(judge: &Judge, caller: Caller, name: &[u8]) -> io::Result<OwnedFd> {
     let path = name.split(|&byte| byte == 0).next().unwrap_or_default();
     if path.is_empty() {
         // An abstract name could be anyone's.
         return Err(Errno::ACCESS.into());
     }
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let folder = open(format!("/proc/{}/cwd", call.pid), flags, Mode::empty())?;
-    // Followed here, `/proc/self/fd` would be the keeper's.
-    let resolve = ResolveFlags::NO_MAGICLINKS;
-    let path = OsStr::from_bytes(path);
-    let target = openat2(folder, path, flags, Mode::empty(), resolve)?;
-    if within(&std::fs::read_link(own_path(&target))?, &judge.writable) {
+    let path = Path::new(OsStr::from_bytes(path));
+    let target = caller.find(libc::AT_FDCWD, path, OFlags::empty())?;
+    if within(
+        &std::fs::read_link(own_path(&target))?,
+        &judge.plan.writable,
+    ) {
         Ok(target)
     } else {
         Err(Errno::ACCESS.into())
     }
 }
 
-fn own_path(open: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", open.as_raw_fd())
-}
-
 fn callers_socket(judge: &Judge, call: &Call, descriptor: RawFd) -> io::Result<OwnedFd> {
-    let process = field(&status_of(call.pid)?, "Tgid:")?.parse().ok();
-    let process = process.and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+    let process = Caller { thread: call.pid }.process()?;
+    let process = Pid::from_raw(process).ok_or(Errno::SRCH)?;
     let shared = pidfd_open(process, PidfdFlags::empty())
         .and_then(|process| pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty()));
     match shared {
