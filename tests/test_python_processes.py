@@ -279,9 +279,9 @@ def test_kernels_of_one_zygote_share_no_random_numbers_or_secrets(serve):
 @pytest.mark.parametrize("level", ["off", "auto"])
 def test_processes_that_multiply_are_overtaken(serve, level):
     manager = serve("--max-processes", 16, "--sandbox", level)
-    value(manager, "import os, time; x = 1")
+    value(manager, "import ctypes, os, time; x = 1; fork = ctypes.CDLL(None).fork")
     [keeper] = keepers(manager)
-    cell = manager.py("for _ in range(7):\n    os.fork() or os.setsid()\ntime.sleep(60)")
-    assert (cell["kernelState"], "maxProcesses" in cell["error"]["message"]) == ("rolledBack", True)
-    eventually(lambda: len(descendants(keeper)) == 2)
+    cell = manager.py("for _ in range(7):\n    fork() or os.setsid()\ntime.sleep(60)")
+    assert (cell["stateRetained"], "maxProcesses" in cell["error"]["message"]) == (True, True)
+    eventually(lambda: sum(map(is_alive, descendants(keeper))) == 2)
     assert value(manager, "x") == "1"

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 from hosts.fixtures import LEVELS, SECRET, denied, on, value
+from support.processes import descendants
+from support.python_kernel import command_line
 
 each_level = on(*LEVELS)
 
@@ -194,18 +196,90 @@ def test_memory_that_no_single_limit_sees_is_counted(box, holding):
     assert (cell["state"], cell["cause"]) == ("failed", "memory")
 
 
+def too_many(cell):
+    assert cell["error"]["name"] == "BlockingIOError", cell
+    return "`maxProcesses` setting" in denied(cell)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.Popen(['sleep', '30'])",
+        "subprocess.Popen(['/bin/sleep', '30'], close_fds=False)",
+        "os.posix_spawnp('sleep', ['sleep', '30'], {})",
+        "os.fork() or os.execvp('sleep', ['sleep', '30'])",
+        "multiprocessing.Process(target=time.sleep, args=[30]).start()",
+        "multiprocessing.util.spawnv_passfds(b'/bin/sleep', [b'sleep', b'30'], [])",
+    ],
+)
 @on(*LEVELS, *(f"{level}-unprivileged" for level in LEVELS))
-def test_the_number_of_processes_is_limited(box):
+def test_one_process_too_many_is_an_ordinary_error(box, start):
     code = (
-        "import subprocess, time\n"
-        "children = [subprocess.Popen(['sleep', '30']) for _ in range(20)]; time.sleep({})"
+        "import multiprocessing.util, os, subprocess, time\n"
+        f"started = []\nfor _ in range(12): started.append({start})"
+    )
+    value(box.open(maxProcesses=13).py(code))
+    session = box.open(maxProcesses=8)
+    assert too_many(session.py(code))
+    assert value(session.py("len(started)")) == "7"
+
+
+@each_level
+def test_a_process_that_ends_makes_room_for_the_next(box):
+    session = box.open(maxProcesses=2)
+    value(session.py("import os, subprocess; child = subprocess.Popen(['sleep', '30'])"))
+    assert too_many(session.py("os.system('true')"))
+    assert value(session.py("child.poll(), child.kill(), child.wait()")) == "(None, None, -9)"
+    assert session.py("os.abort()")["kernelState"] == "rolledBack"
+    for _ in range(3):
+        assert value(session.py("[os.system('exec true') for _ in range(3)]")) == "[0, 0, 0]"
+
+
+@each_level
+def test_threads_that_stay_within_the_limit_are_never_refused(box):
+    code = """
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor(4) as pool: statuses = set(pool.map(subprocess.call, ['true'] * 60))
+statuses
+"""
+    assert value(box.open(maxProcesses=5).py(code)) == "{0}"
+
+
+@pytest.mark.parametrize(
+    "running",
+    [
+        "subprocess.run(script, shell=True)",
+        "os.system(script)",
+        "await (await asyncio.create_subprocess_shell(script)).wait()",
+    ],
+)
+@on(*LEVELS, *(f"{level}-unprivileged" for level in LEVELS))
+def test_a_program_that_passes_the_limit_is_killed_and_costs_no_variable(box, running):
+    code = (
+        "import asyncio, os, subprocess; kept = 1\n"
+        f"script = 'for n in $(seq 20); do sleep {{}} & done; wait'\n{running}"
     )
     value(box.open(maxProcesses=40).py(code.format(0.5)))
+    session = box.open(maxProcesses=8, rollback=False)
+    assert too_many(session.py(code.format(64)))
+    assert not [pid for pid in descendants(box.host.pid) if command_line(pid) == "sleep 64"]
+    assert value(session.py("kept, os.system('true')")) == "(1, 0)"
+
+
+@each_level
+def test_the_limit_holds_for_a_cell_that_goes_around_python(box):
     session = box.open(maxProcesses=8)
-    cell = session.py(code.format(20))
-    assert cell["state"] == "failed"
-    assert "maxProcesses" in str(cell)
-    assert value(session.py("1 + 1")) == "2"
+    value(session.py("import ctypes, os, signal, time; kept = 1"))
+    code = """
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+for _ in range(30): ctypes.CDLL(None).fork() or os.execvp('sleep', ['sleep', '66'])
+time.sleep(20)
+"""
+    cell = session.py(code)
+    assert (cell["cause"], cell["kernelState"]) == ("crash", "rolledBack")
+    assert "maxProcesses" in cell["error"]["message"]
+    assert not [pid for pid in descendants(box.host.pid) if command_line(pid) == "sleep 66"]
 
 
 @pytest.mark.parametrize(

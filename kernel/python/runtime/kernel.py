@@ -27,6 +27,7 @@ class Host:
     tools = staticmethod(_guest.tools)
     call_tool = staticmethod(_guest.call_tool)
     stop_requested = staticmethod(_guest.stop_requested)
+    may_start_process = staticmethod(_guest.may_start_process)
 
     def __init__(self, settings: _guest.Settings) -> None:
         self.workspace = settings["workspace"]
@@ -51,6 +52,7 @@ class Kernel:
             (_signal.SIGINT, self._shell.on_sigint),
             (_guest.STOP_SIGNAL, self._on_stop),
             (_guest.STACK_SIGNAL, self._on_stack),
+            (_guest.CROWDED_SIGNAL, self._shell.on_crowded),
         )
         faulthandler.register(_guest.DUMP_SIGNAL, _guest.DUMP_DESCRIPTOR, all_threads=False)
 

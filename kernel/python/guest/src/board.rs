@@ -3,6 +3,7 @@
 //! It tells the keeper how far a kernel had come, at no cost to a cell, even after the kernel has
 //! died. A cell can write here too, so the keeper lets it decide nothing beyond that cell's kernel.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,6 +15,8 @@ use rustix::thread::futex;
 use rustix::time::{ClockId, clock_gettime};
 
 pub const NAME: &str = "cellkeep-board";
+/// The process name of a checkpoint, from when it parks until it is promoted.
+pub const CHECKPOINT_NAME: &CStr = c"cellkeep-copy";
 /// The low bit of [`Board::order`]; the other bits count checkpoints.
 pub const PROMOTE: u32 = 1;
 
@@ -33,6 +36,12 @@ pub struct Board {
     pub checkpoint_after: AtomicU64,
     /// Not 0 if native libraries still had threads after the fork.
     pub lacks_native_threads: AtomicU32,
+    /// How many processes may start before the keeper has counted them again.
+    pub room: AtomicI32,
+    /// Not 0 if its last count left no room.
+    pub was_full: AtomicU32,
+    /// Rises after each count. Those who found no room sleep on it.
+    pub counts: AtomicU32,
 }
 
 /// When a cell started, in terms that can be compared with a process.
@@ -82,6 +91,13 @@ impl Board {
             tick: self.start_tick.load(SeqCst),
             last_pid: self.start_pid.load(SeqCst),
         }
+    }
+
+    /// `before` is `room` as the count began: the places taken since then stay taken.
+    pub fn offer_room(&self, before: i32, found: i32) {
+        self.room.fetch_add(found.wrapping_sub(before), SeqCst);
+        self.was_full.store((found == 0).into(), SeqCst);
+        announce(&self.counts, self.counts.load(SeqCst).wrapping_add(1));
     }
 
     pub fn is_running(&self) -> bool {

@@ -18,7 +18,7 @@ use crate::checkpoint::{self, Checkpoints, Losses};
 use crate::layout::{self, BOARD, CONTROL, DUMP, EMPTY, LOADAVG, OUTPUT};
 use crate::link::{self, Waited};
 use crate::wire::{EXHAUSTED_STATUS, FromKernel, Setup, ToKernel};
-use crate::{os, reserve, signals};
+use crate::{os, reserve, room, signals};
 
 /// A fork holds its processor, so the reply gets a head start through the manager.
 const REPLY_HEAD_START: Duration = Duration::from_micros(300);
@@ -65,6 +65,10 @@ pub fn is_running() -> bool {
 pub fn stop_requested() -> bool {
     let stopped = CONNECTION.get().map_or(0, |c| c.board.stopped.load(SeqCst));
     stopped >= cell() && cell() > RESUMED.load(SeqCst)
+}
+
+pub fn may_start_process(py: Python<'_>) -> PyResult<bool> {
+    (CONNECTION.get()).map_or(Ok(true), |connection| room::claim(py, connection.board))
 }
 
 pub fn serve(runtime: Bound<'_, PyAny>) {

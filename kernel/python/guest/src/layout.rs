@@ -16,6 +16,7 @@ pub const LOADAVG: RawFd = 244;
 pub const BOARD: RawFd = 245;
 
 // Real-time signals, which no library that we know of claims.
+pub const CROWDED_SIGNAL: i32 = 58;
 pub const RESERVE_SIGNAL: i32 = 59;
 pub const STOP_SIGNAL: i32 = 60;
 pub const STACK_SIGNAL: i32 = 61;

@@ -10,6 +10,7 @@ mod layout;
 mod link;
 mod os;
 mod reserve;
+mod room;
 mod signals;
 mod socket;
 #[path = "../../src/wire/mod.rs"]
@@ -32,6 +33,8 @@ mod _guest {
     const STACK_SIGNAL: i32 = layout::STACK_SIGNAL;
     #[pymodule_export]
     const DUMP_SIGNAL: i32 = layout::DUMP_SIGNAL;
+    #[pymodule_export]
+    const CROWDED_SIGNAL: i32 = layout::CROWDED_SIGNAL;
     #[pymodule_export]
     const DUMP_DESCRIPTOR: i32 = layout::DUMP;
 
@@ -92,6 +95,11 @@ mod _guest {
     #[pyfunction]
     fn stop_requested() -> bool {
         kernel::stop_requested()
+    }
+
+    #[pyfunction]
+    fn may_start_process(py: Python<'_>) -> PyResult<bool> {
+        kernel::may_start_process(py)
     }
 
     #[pyfunction]

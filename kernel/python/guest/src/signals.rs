@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::layout::{DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
+use crate::layout::{CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
 use crate::os::SignalSet;
 use crate::{kernel, link, reserve};
 
@@ -14,7 +14,14 @@ static SIGINT_SENT: AtomicBool = AtomicBool::new(false);
 /// Undoes what a cell may have done to our signals. Python must have a handler for the stop.
 pub fn arm() {
     handle(STOP_SIGNAL, on_stop, 0);
-    SignalSet::of(&[libc::SIGINT, STOP_SIGNAL, STACK_SIGNAL, DUMP_SIGNAL]).apply(libc::SIG_UNBLOCK);
+    let ours = [
+        libc::SIGINT,
+        STOP_SIGNAL,
+        STACK_SIGNAL,
+        DUMP_SIGNAL,
+        CROWDED_SIGNAL,
+    ];
+    SignalSet::of(&ours).apply(libc::SIG_UNBLOCK);
 }
 
 pub fn arm_reserve() {

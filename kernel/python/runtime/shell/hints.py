@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .host import Host
 
 NETWORK_OFF = "the network is off in this session; the `network` setting turns it on."
+TOO_MANY_PROCESSES = "too many processes"
 
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
 _UNREACHABLE = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED)
@@ -41,12 +42,15 @@ def _for_limit(error: BaseException, host: Host) -> str | None:
     number = error.errno if isinstance(error, OSError) else None
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
         return f"a kernel may use {host.memory_mb} MB; the `memoryMb` setting raises that."
-    no_thread = isinstance(error, RuntimeError) and error.args == ("can't start new thread",)
-    if no_thread or (number == errno.EAGAIN and _raised_by(error, "fork", "spawn", "fork_exec")):
+    if number == errno.EAGAIN and (
+        TOO_MANY_PROCESSES in str(error) or _raised_by(error, "may_start_process")
+    ):
         return (
-            f"a kernel may have {host.max_processes} processes and threads; the `maxProcesses` "
-            "setting raises that." + (" Stacks count against `memoryMb` too." if no_thread else "")
+            f"a kernel may have {host.max_processes} processes, itself included; the "
+            "`maxProcesses` setting raises that."
         )
+    if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
+        return "stacks count against `memoryMb`, and under `strict` `maxProcesses` bounds threads."
     return None
 
 
@@ -81,8 +85,8 @@ def _for_path(path: str, number: int | None, host: Host, roots: dict[str, list[s
     readable = _is_under(path, roots.get("read", []))
     if number == errno.EROFS or (number in _DENIED and readable):
         return f"the sandbox lets a cell write only the workspace; the `write` setting adds {path}."
-    hidden = number == errno.ENOENT and host.sandbox == "strict" and not readable
-    if hidden or number in _DENIED:
+    absent = errno.ENOENT if host.sandbox == "strict" else errno.ESRCH
+    if (number == absent and not readable) or number in _DENIED:
         return f"{path} is outside the sandbox; the `read` or `write` setting lets a cell reach it."
     return None
 

@@ -40,6 +40,9 @@ class Host(Protocol):
     def stop_requested(self) -> bool:
         """Whether the cell given to `run` has been told to stop; true before its SIGINT is sent."""
 
+    def may_start_process(self) -> bool:
+        """Takes a place under `max_processes`. It may wait for a fresh count, without the GIL."""
+
 
 class Driven(Protocol):
     """What the process calls on `Shell(host)`, always from the main thread."""
@@ -49,6 +52,9 @@ class Driven(Protocol):
 
     def on_sigint(self, number: int, frame: FrameType | None) -> None:
         """The SIGINT handler. Outside `run` it does nothing, so a late signal is harmless."""
+
+    def on_crowded(self, number: int, frame: FrameType | None) -> None:
+        """The handler for when a cell's processes have been killed for passing `max_processes`."""
 
     def stack(self, frame: FrameType | None) -> str:
         """Where the cell is, given the main thread's frame in a signal handler."""

@@ -7,12 +7,14 @@ import os
 import sys
 from _frozen_importlib import BuiltinImporter
 from _thread import get_ident
+from errno import EAGAIN
 from os import _exit, getpid
 from sys import getrecursionlimit, modules, setrecursionlimit
 
 from . import adapters, errors, streams, values
 from .compiler import Compiler, is_coroutine
 from .helpers import Helpers
+from .hints import TOO_MANY_PROCESSES
 from .imports import Finder
 from .pristine import Pristine
 from .tools import Tools
@@ -187,6 +189,10 @@ class Shell:
         if self._loop and self._loop.in_cell and not self._loop.interrupt(frame):
             return
         raise KeyboardInterrupt
+
+    def on_crowded(self, number: int, frame: FrameType | None) -> None:
+        if self._interruptible and not self.host.stop_requested():
+            raise OSError(EAGAIN, f"{TOO_MANY_PROCESSES}, so the kernel's children were killed")
 
     def stack(self, frame: FrameType | None) -> str:
         return errors.stack(frame, self._loop.suspended_frames() if self._loop else [])

@@ -62,7 +62,7 @@ pub enum FromKeeper {
         clean: bool,
     },
     CheckpointDropped,
-    /// Between cells, the kernel's children went over this limit.
+    /// The kernel's children went over this limit, and the kernel itself was spared.
     ChildrenKilled(DeathCause),
     /// The kernel is gone, and so is every other process but the checkpoint.
     Died(Death),

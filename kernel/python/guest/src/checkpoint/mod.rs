@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use rustix::process::{Signal, getppid, set_parent_process_death_signal, setpgid};
-use rustix::thread::futex;
+use rustix::thread::{futex, name, set_name};
 
 use self::descriptors::Descriptors;
 pub use self::descriptors::holds_descriptors;
 use self::fork::Company;
 use self::mappings::SharedMemory;
-use crate::board::{self, Board, PROMOTE};
+use crate::board::{self, Board, CHECKPOINT_NAME, PROMOTE};
 use crate::os::{self, SignalSet, field, list_proc, read_proc};
 use crate::socket::timespec;
 
@@ -186,6 +186,8 @@ impl Checkpoints {
 
         // A cell's signal to its own group must not reach the copy.
         let _ = setpgid(None, None);
+        let own_name = name();
+        let _ = set_name(CHECKPOINT_NAME);
         let descriptors = descriptors.let_go();
         while getppid() != keeper && board.order.load(SeqCst) == order {
             std::thread::sleep(Duration::from_micros(50));
@@ -194,6 +196,7 @@ impl Checkpoints {
         board::announce(&board.parked, order);
         sleep_until_promoted(board, order);
 
+        let _ = own_name.and_then(|name| set_name(&name));
         while SignalSet::all().take_pending() {}
         memory.restore_semaphores();
         fork::wake(runtime.py(), company);

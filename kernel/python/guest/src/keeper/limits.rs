@@ -72,8 +72,8 @@ impl Watch {
         self.next_look.saturating_duration_since(Instant::now())
     }
 
-    /// `running` is the kernel, while it runs a cell.
-    pub fn look(&mut self, checkpoint: Option<i32>, running: Option<i32>) -> Finding {
+    /// `running` is the kernel, while it runs a cell. Also says how many more processes would fit.
+    pub fn look(&mut self, checkpoint: Option<i32>, running: Option<i32>) -> (Finding, i32) {
         let began = Instant::now();
         let allowed = self.max_processes + PASSING_PROCESSES;
         let mut live = tree::families(tree::own_children(), allowed + 2);
@@ -90,7 +90,9 @@ impl Watch {
         self.interval = self.pace(&live, running.is_some());
         // Weighing a large heap is slow, and must not take the processor from the cell.
         self.next_look = Instant::now() + self.interval.max(began.elapsed() * 10);
-        finding
+        let working = live.iter().filter(|p| !p.is_named_checkpoint).count();
+        let room = self.max_processes.saturating_sub(working);
+        (finding, room.try_into().unwrap_or(i32::MAX))
     }
 
     fn weigh(&self, live: &[Process], checkpoint: Option<&Process>) -> Finding {

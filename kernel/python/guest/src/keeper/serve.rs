@@ -11,7 +11,7 @@ use super::Manager;
 use super::limits::{Finding, Memory, Watch};
 use super::tree::{self, Process};
 use crate::board::{self, Board};
-use crate::layout::{DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
+use crate::layout::{CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
 use crate::os::{self, SignalSet};
 use crate::socket::{self, timespec};
 use crate::wire::{Death, DeathCause, FromKeeper, ToKeeper};
@@ -242,7 +242,10 @@ impl<'a> Keeper<'a> {
 
     fn enforce_limits(&mut self) {
         let (checkpoint, running) = (self.checkpoint(), self.board.is_running());
-        match self.watch.look(checkpoint, self.kernel.filter(|_| running)) {
+        let room_before = self.board.room.load(SeqCst);
+        let (finding, room) = self.watch.look(checkpoint, self.kernel.filter(|_| running));
+        self.board.offer_room(room_before, room);
+        match finding {
             Finding::Within => {}
             Finding::HeapFull => self.signal_cell(self.board.started.load(SeqCst), RESERVE_SIGNAL),
             Finding::CheckpointTooCostly => {
@@ -252,13 +255,40 @@ impl<'a> Keeper<'a> {
                     self.manager.tell(&FromKeeper::CheckpointDropped);
                 }
             }
-            Finding::Over(cause) if running || !self.kill_background(cause) => self.bury(cause),
-            Finding::Over(_) => {}
+            Finding::Over(cause) => {
+                let spared_kernel = match cause {
+                    _ if !running => self.kill_children(cause),
+                    DeathCause::ProcessLimit => self.thin_out(),
+                    _ => false,
+                };
+                if !spared_kernel {
+                    self.bury(cause);
+                }
+            }
         }
     }
 
-    /// Between cells, a limit costs the kernel's children before it costs the variables.
-    fn kill_background(&mut self, cause: DeathCause) -> bool {
+    /// Kills the children of a kernel that runs a cell, and raises in the cell if any were its own.
+    fn thin_out(&mut self) -> bool {
+        let Some(kernel) = self.kernel else {
+            return false;
+        };
+        // Held still, the cell can neither add more nor end before it has heard of this.
+        let signal_with_group = |signal| [kernel, -kernel].map(|target| os::kill(target, signal));
+        signal_with_group(libc::SIGSTOP);
+        let cell = self.board.started.load(SeqCst);
+        if !self.started_by(cell).is_empty() {
+            self.signal_cell(cell, CROWDED_SIGNAL);
+        }
+        let thinned = self.kill_children(DeathCause::ProcessLimit);
+        if thinned {
+            signal_with_group(libc::SIGCONT);
+        }
+        thinned
+    }
+
+    /// False if there were none, or if they multiply faster than they can be killed.
+    fn kill_children(&mut self, cause: DeathCause) -> bool {
         let spared = [self.kernel, self.checkpoint()];
         let deadline = Instant::now() + 10 * SWEEP_PATIENCE;
         let mut killed = false;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{WaitOptions, wait};
 
+use crate::board::CHECKPOINT_NAME;
 use crate::os::{self, SignalSet, list_proc, read_proc};
 use crate::socket::timespec;
 use crate::wire::DeathCause;
@@ -21,6 +22,8 @@ pub struct Process {
     pub threads: u64,
     /// False for a zombie, unless only its first thread has ended.
     pub alive: bool,
+    /// Any process can take that name, so nothing may be enforced by it.
+    pub is_named_checkpoint: bool,
     pub start_tick: u64,
     /// Its own and that of the children that it has waited for.
     pub cpu_ticks: u64,
@@ -32,7 +35,8 @@ impl Process {
     pub fn read(pid: i32) -> Option<Self> {
         let stat = read_proc(&format!("/proc/{pid}/stat"));
         // The name may hold anything, so fields count from its end. proc_pid_stat(5) numbers them.
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = fields.split(' ').collect();
         let field = |number: usize| fields.get(number - 3)?.parse::<i64>().ok();
         let threads = field(20)? as u64;
         Some(Self {
@@ -41,6 +45,7 @@ impl Process {
             group: field(5)? as i32,
             threads,
             alive: !matches!(fields[0], "Z" | "X") || threads > 1,
+            is_named_checkpoint: name.as_bytes() == CHECKPOINT_NAME.to_bytes(),
             start_tick: field(22)? as u64,
             cpu_ticks: (14..=17).filter_map(field).sum::<i64>() as u64,
             resident_pages: field(24)? as u64,

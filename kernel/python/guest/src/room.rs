@@ -1,0 +1,30 @@
+//! Lets Python code start a process only while the kernel has fewer than `maxProcesses`.
+//!
+//! This only turns the limit into an ordinary error; the keeper's watch is what enforces it. Linux
+//! offers nothing better: `RLIMIT_NPROC` spares root and counts threads and the user's other
+//! processes, and a `fork` that waits for a seccomp listener fails at any signal, which breaks shells.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use pyo3::prelude::*;
+use rustix::thread::futex;
+
+use crate::board::Board;
+
+/// Takes a place for one more process. With none to hand, it waits for the keeper's next count.
+pub fn claim(py: Python<'_>, board: &Board) -> PyResult<bool> {
+    let first = board.counts.load(SeqCst);
+    loop {
+        let latest = board.counts.load(SeqCst);
+        let take_one = |left| (left > 0).then(|| left - 1);
+        if board.room.fetch_update(SeqCst, SeqCst, take_one).is_ok() {
+            return Ok(true);
+        }
+        // The first count to end may have begun before a process that has since gone.
+        if latest.wrapping_sub(first) >= 2 && board.was_full.load(SeqCst) != 0 {
+            return Ok(false);
+        }
+        let _ = py.detach(|| futex::wait(&board.counts, futex::Flags::empty(), latest, None));
+        py.check_signals()?;
+    }
+}
