@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import costs
+import levels
 import load
 import stops
 import versus
@@ -15,6 +16,7 @@ from measure import Row, Samples, percentile
 PARTS = {
     "peers": versus.rows,
     "costs": costs.rows,
+    "levels": levels.rows,
     "stops": stops.rows,
     "load": load.rows,
     "spinning": load.spinning_rows,

@@ -1,5 +1,7 @@
 """Which level is in force, and what happens on a host or with a grant that it cannot serve."""
 
+import subprocess
+
 import pytest
 from hosts.fixtures import HAS_NAMESPACES, HERE, LEVELS, RESTRICT, denied, value
 from support.client import Refusal
@@ -40,6 +42,17 @@ def test_without_landlock_cells_run_only_if_off_is_named(serve, workspace, langu
     assert not (workspace / "mark").exists()
     value(getattr(manager, language)(MARK))
     assert (workspace / "mark").exists()
+
+
+def test_basic_is_refused_where_the_keeper_may_not_read_its_children(serve, tmp_path):
+    scope, library = tmp_path / "ptrace_scope", tmp_path / "strict_yama.so"
+    build = ["cc", "-shared", "-fPIC", f'-DSCOPE="{scope}"', HERE / "strict_yama.c", "-ldl"]
+    subprocess.run([*build, "-o", library], check=True)
+    scope.write_text("1\n")
+    value(serve("--sandbox", "basic", env={"LD_PRELOAD": library}).py("1"))
+    scope.write_text("2\n")
+    manager = serve("--sandbox", "off", env={"LD_PRELOAD": library})
+    assert "kernel.yama.ptrace_scope to 1" in refusal(manager, "py", sandbox="basic")
 
 
 def test_a_session_cannot_ask_for_less_than_the_operator_allows(serve):

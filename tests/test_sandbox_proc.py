@@ -72,7 +72,8 @@ def test_children_threads_and_a_promoted_checkpoint_each_read_their_own_entry(bo
 import os, subprocess, threading
 from concurrent.futures import ThreadPoolExecutor
 def own(folder): return int(open(f'/proc/{folder}/stat').read().split()[0])
-def in_thread(): return own('self') == os.getpid() != own('thread-self') == threading.get_native_id()
+def in_thread():
+    return own('self') == os.getpid() != own('thread-self') == threading.get_native_id()
 with ThreadPoolExecutor() as pool: threads = pool.submit(in_thread).result()
 child = subprocess.Popen(['cut', '-d', ' ', '-f1', '/proc/self/stat'], stdout=subprocess.PIPE)
 own('self') == own(os.getpid()) == os.getpid(), threads, int(child.communicate()[0]) == child.pid
