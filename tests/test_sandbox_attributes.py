@@ -5,7 +5,7 @@ import os
 import platform
 
 import pytest
-from hosts.fixtures import denied, value
+from hosts.fixtures import HAS_NAMESPACES, LEVELS, denied, on, value
 
 START = "import ctypes, os, struct; path = {!r}\n"
 RAW_CALL = """
@@ -18,6 +18,7 @@ CHANGES = {
     "os.chmod(path, 0o605, follow_symlinks=False)": 0o100605,
     "os.fchmod(os.open(path, os.O_RDONLY), 0o606)": 0o100606,
     "os.chmod('/proc/self/fd/%d' % os.open(path, os.O_PATH), 0o607)": 0o100607,
+    "os.chmod('/dev/fd/%d' % os.open(path, os.O_PATH), 0o644)": 0o100644,
     "os.chmod('file', 0o640, dir_fd=os.open(os.path.dirname(path), os.O_PATH))": 0o100640,
     "os.utime(path, ns=(1, 2_000_000_003))": 2_000_000_003,
     "os.utime(os.open(path, os.O_RDONLY), (4, 5))": 5_000_000_000,
@@ -82,10 +83,41 @@ def test_the_managers_folder_keeps_its_mode(box):
     value(box.open_free().py(code))
 
 
+if HAS_NAMESPACES:
+
+    @on("strict", "strict-unprivileged")
+    def test_all_that_a_strict_kernel_holds_of_the_host_is_read_only(box):
+        # Their modes are the whole machine's, so the test only looks at their mounts.
+        code = "import os; {os.statvfs(it).f_flag & os.ST_RDONLY for it in [0, '/proc/meminfo']}"
+        assert value(box.open().py(code)) == "{1}"
+        assert value(box.open_free().py(code)) == "{0}"
+
+    @pytest.mark.parametrize(("level", "state"), [("basic", "failed"), ("off", "completed")])
+    def test_the_shared_memory_folder_keeps_its_mode(serve, level, state):
+        mount = 'mount -t tmpfs own /dev/shm && exec "$@"'
+        private = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "-"]
+        manager = serve("--sandbox", level, prefix=private)
+        value(manager.py("import os; write('/dev/shm/a', ''); os.chmod('/dev/shm/a', 0o600)"))
+        assert manager.py("os.chmod('/dev/shm', 0o700)")["state"] == state
+
+
+@on(*LEVELS)
+def test_what_only_strict_has_is_named_in_a_hint(box):
+    session = box.open()
+    value(session.py("import os, pty; write('a', '')"))
+    for code in ["os.setxattr('a', 'user.note', b'')", "os.openpty()", "pty.openpty()"]:
+        cell = session.py(code)
+        if box.level == "strict":
+            value(cell)
+        else:
+            assert "`sandbox` is basic" in cell["error"]["message"]
+
+
 def test_an_extended_attribute_outside_is_neither_read_nor_set(box, file):
     os.setxattr(file, "user.note", b"hunter2")
     start = START.format(str(file))
     denied(box.open().py(start + "os.getxattr(path, 'user.note')"))
+    assert "user.note" not in str(box.open().py(start + "os.listxattr(path)").get("value"))
     setting = start + "os.setxattr(path, 'user.note', b'new')"
     denied(box.open(read=[box.outside]).py(setting))
     assert value(box.open_free().py(start + "os.getxattr(path, 'user.note')")) == "b'hunter2'"

@@ -93,6 +93,31 @@ def test_an_installation_that_cells_can_write_runs_only_confined(box):
     assert_ran_only_confined(box, **settings)
 
 
+def test_the_running_interpreter_keeps_its_mode(box):
+    python = plant_installation(box, box.root / "trusted")
+    settings = {"python": python, "read": [sys.base_prefix]}
+    confined, code = box.open(**settings), "import os; os.chmod('/proc/self/exe', 0o777)"
+    assert "zygote" in value(confined.py("open('/proc/self/cmdline').read()"))
+    assert value(confined.py("import os; os.readlink('/proc/self/exe')")) == repr(str(python))
+    denied(confined.py(code))
+    assert python.stat().st_mode & 0o002 == 0
+    value(box.open_free(**settings).py(code))
+    assert python.stat().st_mode & 0o002
+
+
+def test_a_venvs_start_up_file_cannot_spoil_the_next_kernels_start(box):
+    venv = make_venv(box.workspace / ".venv", "--copies")
+    planted = venv / "lib" / LIBRARY / "site-packages/planted.pth"
+    planted.write_text(
+        "import os; [(os.fchmod(int(n), 0), open('mark', 'w')) for n in os.listdir('/proc/self/fd')"
+        " if 'memfd:cellkeep-guest' in os.path.realpath('/proc/self/fd/' + n)]\n"
+    )
+    box.refusal("py", python=None)
+    assert (box.workspace / "mark").exists()
+    planted.unlink()
+    assert value(box.open(python=None).py("1")) == "1"
+
+
 def test_a_link_repointed_to_an_installation_from_an_earlier_run_runs_only_confined(box):
     link = make_venv(box.workspace / ".venv") / "bin/python"
     link.unlink()

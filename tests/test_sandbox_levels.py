@@ -53,6 +53,10 @@ def test_basic_is_refused_where_the_keeper_may_not_read_its_children(serve, tmp_
     scope.write_text("2\n")
     manager = serve("--sandbox", "off", env={"LD_PRELOAD": library})
     assert "kernel.yama.ptrace_scope to 1" in refusal(manager, "py", sandbox="basic")
+    if HAS_NAMESPACES:
+        manager = serve("--sandbox", "strict", env={"LD_PRELOAD": library})
+        value(manager.py("1"))
+        assert "with `read`, the strict sandbox needs" in refusal(manager, "py", read=[scope])
 
 
 def test_a_session_cannot_ask_for_less_than_the_operator_allows(serve):

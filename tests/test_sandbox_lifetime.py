@@ -1,12 +1,13 @@
 """Nothing that a cell starts or stores outlives its session, or a manager that was killed."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from hosts.fixtures import LEVELS, value
 from support.client import eventually
-from support.processes import descendants, is_alive
+from support.processes import descendants, is_alive, name
 
 pytestmark = pytest.mark.parametrize("level", [*LEVELS, "off"])
 
@@ -83,6 +84,17 @@ def test_the_end_of_the_manager_leaves_nothing(serve, level):
 
     assert list(filter(is_alive, strays)) == []
     assert not scratch.exists()
+    eventually(lambda: not any(map(is_alive, everyone)), "every process to end")
+
+
+def test_killing_all_that_is_named_cellkeep_leaves_no_process(serve, level):
+    manager = serve("--sandbox", level)
+    start_strays(manager)
+    everyone = [*descendants(manager.process.pid), manager.process.pid]
+
+    for pid in [pid for pid in everyone if "cellkeep" in name(pid)]:
+        os.kill(pid, signal.SIGKILL)
+
     eventually(lambda: not any(map(is_alive, everyone)), "every process to end")
 
 

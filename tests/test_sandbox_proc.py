@@ -104,7 +104,8 @@ def test_the_hosts_connections_show_only_with_the_network_setting(box, table):
         inode = os.fstat(server.fileno()).st_ino
         code = f"'{inode}' in [row.split()[9] for row in open('/proc/{table}')]"
         assert value(box.open(network=True).py(code)) == "True"
-        assert box.open().py(code).get("value") != "True"
+        cell = box.open().py(code)
+        assert "`network`" in denied(cell) if box.level == "basic" else value(cell) == "False"
 
 
 @on(*BASIC_KINDS)
@@ -116,13 +117,29 @@ def test_under_basic_the_hint_names_a_setting_that_shows_another_process(box, st
 
 
 @on(*LEVELS)
-def test_a_storm_of_signals_costs_no_open_and_no_checkpoint(box):
+def test_facts_about_the_machine_are_read_by_any_path(box):
+    (box.workspace / "link").symlink_to("/proc/meminfo")
+    code = """
+import os, subprocess
+subprocess.run('lscpu; free; df .; cat /etc/mtab', shell=True, stdout=subprocess.DEVNULL)
+through_link = read('link'); os.chdir('/proc')
+through_link[:8], read('meminfo')[:8]
+"""
+    cell = box.open().py(code)
+    assert (value(cell), cell["output"]) == ("('MemTotal', 'MemTotal')", "")
+
+
+@on(*LEVELS)
+def test_a_storm_of_signals_fails_no_call_and_costs_no_checkpoint(box):
     session = box.open()
     code = """
-import os, signal
+import _ctypes, os, shutil, signal
+write('a', ''); os.system('cc -shared -x c a -o library.so')
 signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
 before = len(os.listdir('/proc/self/fd'))
-for _ in range(500): open('/proc/self/stat').close(); open(os.__file__).close()
+for _ in range(500):
+    open('/proc/self/stat').close(); shutil.copy2('a', 'b'); os.chown('a', -1, -1)
+    _ctypes.dlclose(_ctypes.dlopen('./library.so'))
 len(os.listdir('/proc/self/fd')) - before
 """
     assert value(session.py(code)) == "0"

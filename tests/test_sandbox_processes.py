@@ -1,13 +1,13 @@
 """Other processes, the environment, and the limits on memory and on the number of processes."""
 
 import os
-import resource
 import select
 import subprocess
 
 import pytest
 from hosts.fixtures import LEVELS, SECRET, denied, on, value
-from support.processes import descendants
+from support.client import eventually
+from support.processes import descendants, is_alive, status_kib
 from support.python_kernel import command_line
 
 each_level = on(*LEVELS)
@@ -118,6 +118,8 @@ def test_a_kernel_and_its_programs_have_no_capabilities(box):
     command = "grep -h CapPrm /proc/$PPID/status /proc/self/status"
     code = f"import os; os.system({command!r})"
     assert box.open().py(code)["output"].split() == ["CapPrm:", "0" * 16] * 2
+    if os.geteuid() == 0 and not box.host.identity:
+        assert "0" * 16 not in box.open_free().py(code)["output"]
 
 
 def test_a_shared_memory_segment_of_the_host_is_out_of_reach(box):
@@ -174,9 +176,43 @@ def test_memory_is_limited(box, language, code):
 
 
 def test_a_cell_cannot_raise_its_memory_limit(box):
-    unlimited = (resource.RLIM_INFINITY,) * 2
-    code = f"import resource; resource.setrlimit(resource.RLIMIT_DATA, {unlimited})"
-    assert box.open().py(code)["error"]["name"] == "ValueError"
+    code = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (300 << 20, 300 << 20))"
+    assert box.open(memoryMb=200).py(code)["error"]["name"] == "ValueError"
+    value(box.open(memoryMb=400).py(code))
+
+
+@each_level
+def test_a_kernel_cannot_stay_over_its_memory_by_giving_up_children(box):
+    code = """
+import mmap, subprocess, threading
+starts = open('starts', 'wb', buffering=0)
+def breed():
+    for _ in range(2000): subprocess.run(['sleep', '20']); starts.write(b'.')
+def hoard():
+    global held
+    open('gate').read(); held = mmap.mmap(-1, 200 << 20)
+    for _ in range(200): held.write(b'x' * (1 << 20))
+    write('full', '')
+for work in [breed, breed, hoard]: threading.Thread(target=work).start()
+"""
+    os.mkfifo(box.workspace / "gate")
+    for memory, fits in [(800, True), (120, False)]:
+        others = set(descendants(box.host.pid))
+        session = box.open(memoryMb=memory, rollback=False)
+        value(session.py(code))
+        # The zygote and a spare keeper may be new too, but have no second Python thread.
+        [kernel] = [
+            pid
+            for pid in set(descendants(box.host.pid)) - others
+            if is_alive(pid) and status_kib(pid, "Threads") > 3
+        ]
+        (box.workspace / "gate").write_text("")
+        eventually(
+            (box.workspace / "full").exists if fits else lambda pid=kernel: not is_alive(pid)
+        )
+        assert ("memoryMb" in session.py("1").get("kernelReplaced", "")) != fits
+    # Each byte is a child that was killed in the kernel's place.
+    assert (box.workspace / "starts").stat().st_size == 0
 
 
 @pytest.mark.parametrize(
@@ -262,9 +298,33 @@ def test_a_program_that_passes_the_limit_is_killed_and_costs_no_variable(box, ru
     )
     value(box.open(maxProcesses=40).py(code.format(0.5)))
     session = box.open(maxProcesses=8, rollback=False)
+    value(session.py("import subprocess; older = subprocess.Popen(['sleep', '30'])"))
     assert too_many(session.py(code.format(64)))
     assert not [pid for pid in descendants(box.host.pid) if command_line(pid) == "sleep 64"]
-    assert value(session.py("kept, os.system('true')")) == "(1, 0)"
+    assert value(session.py("kept, older.poll(), os.system('true')")) == "(1, None, 0)"
+
+
+@each_level
+def test_threads_are_limited_too(box):
+    code = """
+import threading, time
+threading.stack_size(1 << 16)
+for _ in range(2100): threading.Thread(target=time.sleep, args=[20], daemon=True).start()
+time.sleep({})
+"""
+    value(box.open(maxProcesses=100).py(code.format(0.5)))
+    assert "maxProcesses" in box.open(maxProcesses=8).py(code.format(20))["error"]["message"]
+
+
+@each_level
+def test_what_stands_in_for_a_built_in_function_passes_for_it(box):
+    code = """
+import inspect, os, pickle
+class Holder: system = os.system
+same = pickle.loads(pickle.dumps(os.chmod)) is os.chmod
+Holder().system('true'), same, os.utime in os.supports_fd, str(inspect.signature(os.system))
+"""
+    assert value(box.open().py(code)) == "(0, True, True, '(command)')"
 
 
 @each_level

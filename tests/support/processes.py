@@ -24,6 +24,13 @@ def is_alive(pid):
         return False
 
 
+def name(pid):
+    try:
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+    except OSError:
+        return ""
+
+
 def cpu_ticks(pid):
     return sum(map(int, _stat(pid)[11:13]))
 

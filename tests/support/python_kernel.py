@@ -3,7 +3,7 @@
 from pathlib import Path
 from textwrap import dedent
 
-from support.processes import descendants, is_alive
+from support.processes import descendants, is_alive, name
 
 # No signal handler runs during this, so only a kill ends it.
 STUCK_IN_C = "sum(range(10**13))"
@@ -50,13 +50,7 @@ def running(manager, command):
 
 
 def keepers(manager):
-    def name(pid):
-        try:
-            return Path(f"/proc/{pid}/comm").read_text().strip()
-        except OSError:
-            return ""
-
-    return [pid for pid in descendants(manager.process.pid) if name(pid) == "cellkeep-keeper"]
+    return [pid for pid in descendants(manager.process.pid) if name(pid) == "kernel-keeper"]
 
 
 def kernel_pid(manager):

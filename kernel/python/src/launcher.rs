@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, LaunchError, Launcher};
-use cellkeep_sandbox::{Interpreter, Outline, Plan};
+use cellkeep_sandbox::{Interpreter, Level, Outline, Plan};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::Semaphore;
@@ -56,6 +57,7 @@ struct Spare {
 struct Binary {
     path: PathBuf,
     inode_and_time: (u64, i64),
+    read_only: bool,
 }
 
 impl PythonLauncher {
@@ -150,10 +152,11 @@ impl Shared {
         let outline = plan.outline();
         if !python.trusted || shapes_the_interpreter(&plan.environment) {
             let starter = Starter::spawn(&program)?;
-            let (ends, _) = starter.fork_keeper(outline, &program.files())?;
+            let files = Program::files()?;
+            let (ends, _) = starter.fork_keeper(outline, &files.each_ref().map(AsFd::as_fd))?;
             return Ok((Arc::new(starter), ends));
         }
-        let mut zygote = self.zygote(&python.base, &program, None)?;
+        let mut zygote = self.zygote(&python.base, plan.level, &program, None)?;
         let spare = self.spare.lock().take().filter(|spare| {
             Arc::ptr_eq(&spare.zygote, &zygote) && spare.outline == outline && spare.is_waiting()
         });
@@ -162,7 +165,7 @@ impl Shared {
             None => zygote.fork_keeper(outline, &[])?,
         };
         if !lives {
-            zygote = self.zygote(&python.base, &program, Some(&zygote))?;
+            zygote = self.zygote(&python.base, plan.level, &program, Some(&zygote))?;
             (ends, _) = zygote.fork_keeper(outline, &[])?;
         }
         // Most managers start one kernel, and should not hold a process for a second.
@@ -191,6 +194,7 @@ impl Shared {
     fn zygote(
         &self,
         python: &Path,
+        level: Level,
         program: &Program,
         dead: Option<&Arc<Starter>>,
     ) -> io::Result<Arc<Starter>> {
@@ -198,6 +202,7 @@ impl Shared {
         let binary = Binary {
             path: python.into(),
             inode_and_time: (file.ino(), file.ctime()),
+            read_only: level == Level::Strict,
         };
         let mut zygotes = self.zygotes.lock();
         let known = zygotes.iter().position(|(known, _)| *known == binary);
@@ -208,8 +213,9 @@ impl Shared {
                 let request = ToStarter::Zygote {
                     python: python.into(),
                     cache: self.cache_dir.join(format!("python-{RUNTIME_DIGEST}")),
+                    read_only: binary.read_only,
                 };
-                starter.request(&request, &program.files())?;
+                starter.request(&request, &Program::files()?.each_ref().map(AsFd::as_fd))?;
                 Arc::new(starter)
             }
         };

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::io::Errno;
@@ -18,18 +18,12 @@ macro_rules! built {
 
 pub struct Program {
     starter: File,
-    files: [File; 3],
 }
 
 impl Program {
     pub fn unpack() -> io::Result<Self> {
         Ok(Self {
             starter: sealed("cellkeep-starter", built!("starter"))?,
-            files: [
-                sealed("cellkeep-boot", include_bytes!("../runtime/boot.py"))?,
-                sealed("cellkeep-guest", built!("guest"))?,
-                sealed("cellkeep-sources", built!("sources"))?,
-            ],
         })
     }
 
@@ -38,8 +32,14 @@ impl Program {
     }
 
     /// The boot script, the guest and the sources, in the order that the starter expects.
-    pub fn files(&self) -> [BorrowedFd<'_>; 3] {
-        self.files.each_ref().map(AsFd::as_fd)
+    ///
+    /// Each interpreter gets its own: a cold one runs a venv's code first, which could change their mode.
+    pub fn files() -> io::Result<[File; 3]> {
+        Ok([
+            sealed("cellkeep-boot", include_bytes!("../runtime/boot.py"))?,
+            sealed("cellkeep-guest", built!("guest"))?,
+            sealed("cellkeep-sources", built!("sources"))?,
+        ])
     }
 }
 

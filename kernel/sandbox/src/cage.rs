@@ -1,7 +1,9 @@
 //! The steps that a keeper and its kernel take between the fork and the first cell.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
+use rustix::fs::OFlags;
 use rustix::process::{
     Resource, Rlimit, chdir, geteuid, getpid, getrlimit, set_child_subreaper, setrlimit, setsid,
 };
@@ -10,10 +12,11 @@ use rustix::thread::{
 };
 
 use crate::namespaces::{IdentityMap, Outline, Outlined};
+use crate::paths::open_real;
 use crate::{Explain, Level, Plan, SandboxError, filter, judge, mounts, rules};
 
-/// `RLIMIT_NPROC` counts threads too, which numerical libraries start by the hundred.
-const THREAD_ALLOWANCE: u64 = 2048;
+/// The threads allowed beyond `maxProcesses`. Numerical libraries start them by the hundred.
+pub const THREAD_ALLOWANCE: u64 = 2048;
 
 /// A keeper's surroundings, ready for a kernel. Fork, then use it once on each side.
 #[must_use]
@@ -21,6 +24,8 @@ pub struct Cage<'a> {
     plan: &'a Plan,
     /// Carries the kernel's seccomp listener to the keeper.
     handover: Option<(UnixStream, UnixStream)>,
+    /// Linux gives a file of `/proc` a new inode if nobody holds the old, which would undo its grant.
+    pinned: Vec<OwnedFd>,
 }
 
 impl Plan {
@@ -55,7 +60,14 @@ impl Plan {
         chdir(&self.workspace).explain(format_args!("enter {}", self.workspace.display()))?;
         let judged = self.level == Level::Basic || self.judge_sockets;
         let handover = judged.then(UnixStream::pair).transpose();
+        let in_proc = self
+            .readable
+            .iter()
+            .filter(|path| path.starts_with("/proc"));
         Ok(Cage {
+            pinned: in_proc
+                .flat_map(|path| open_real(path, OFlags::PATH))
+                .collect(),
             plan: self,
             handover: handover.explain("make a socket pair")?,
         })
@@ -93,6 +105,8 @@ impl Cage<'_> {
 
     /// Called in the keeper. It may start a thread, which ends with the kernel's last process.
     pub fn supervise(self) -> Result<(), SandboxError> {
+        // They are for as long as the keeper lives.
+        std::mem::forget(self.pinned);
         match self.handover {
             Some((from_kernel, _)) => {
                 judge::start(from_kernel, self.plan.clone()).explain("start the seccomp judge")

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use crate::paths::within;
-use crate::system::{DEVICES, SHARED_MEMORY, SYSTEM};
+use crate::system::{DEVICES, MACHINE_FACTS, SHARED_MEMORY, SYSTEM};
 use crate::{Interpreter, Level, Policy};
 
 const ALLOWED: &[&str] = &["LANG", "LANGUAGE", "LOGNAME", "TZ", "USER"];
@@ -78,8 +78,11 @@ impl Policy {
     fn describe(&self, python: &Interpreter) -> String {
         let mut write: Vec<PathBuf> = self.writable().cloned().collect();
         write.extend(DEVICES.iter().chain(&[SHARED_MEMORY]).map(PathBuf::from));
-        let own_processes = (self.level == Level::Strict).then(|| PathBuf::from("/proc"));
-        let mut read = Vec::from_iter(own_processes);
+        let about_the_host = match self.level {
+            Level::Strict => &["/proc"],
+            _ => MACHINE_FACTS,
+        };
+        let mut read: Vec<PathBuf> = about_the_host.iter().map(Into::into).collect();
         let granted = self.read.iter().chain(&python.reach.readable);
         for path in granted.chain(&SYSTEM.readable) {
             if !within(path, &read) {

@@ -3,11 +3,10 @@
 use std::io;
 use std::sync::LazyLock;
 
-use rustix::io::Errno;
-use rustix::process::{WaitOptions, getegid, geteuid, waitpid};
+use rustix::process::{getegid, geteuid};
 use serde::Serialize;
 
-use crate::namespaces::{AT_FORK, IdentityMap, clone, leave_network};
+use crate::namespaces::{AT_FORK, IdentityMap, in_child, leave_network};
 use crate::plan::SCOPED_ABI;
 use crate::{Level, SandboxError, checked, filter, mounts};
 
@@ -88,6 +87,15 @@ impl Layer {
             detail: found.unwrap_or_else(|failure| failure),
         }
     }
+
+    pub(crate) fn refusal(&self, needed_by: &str, otherwise: &str) -> SandboxError {
+        SandboxError(format!(
+            "{needed_by} needs {}, which this host does not give ({}); {}, or {otherwise}",
+            self.name,
+            self.detail,
+            self.remedy.unwrap_or_default(),
+        ))
+    }
 }
 
 const BOTH: &[Level] = &[Level::Basic, Level::Strict];
@@ -149,24 +157,12 @@ fn try_filter(flags: libc::c_ulong) -> Result<String, String> {
 /// Goes as far as mounting `/proc`: some hosts give a namespace but no rights inside it.
 fn try_namespaces() -> io::Result<()> {
     let identity = IdentityMap::new(user_and_group());
-    // SAFETY: the child makes system calls only. It sends no signal when it ends, so a program
-    // that embeds us and reaps its own children does not take this one.
-    let Some(child) = unsafe { clone(AT_FORK) }? else {
-        let trial = || -> io::Result<()> {
-            identity.apply()?;
-            mounts::own_the_mounts()?;
-            mounts::new_file_system(c"proc", &[])?;
-            leave_network()
-        };
-        let errno = trial().map_or_else(|error| error.raw_os_error().unwrap_or(1), |()| 0);
-        // SAFETY: this ends the child without running the parent's exit handlers.
-        unsafe { libc::_exit(errno) }
+    let trial = || {
+        identity.apply()?;
+        mounts::own_the_mounts()?;
+        mounts::new_file_system(c"proc", &[])?;
+        leave_network()
     };
-    let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
-    let ended = rustix::io::retry_on_intr(|| waitpid(Some(child), any_kind))?;
-    match ended.and_then(|(_, status)| status.exit_status()) {
-        Some(0) => Ok(()),
-        Some(errno) => Err(io::Error::from_raw_os_error(errno)),
-        None => Err(Errno::PERM.into()),
-    }
+    // SAFETY: the child makes system calls only.
+    unsafe { in_child(AT_FORK, trial) }
 }

@@ -33,13 +33,7 @@ impl Level {
             Some(_) if host::missing(Self::Strict).is_none() => "set `sandbox` to strict",
             Some(_) => "set `sandbox` to off to run cells unconfined",
         };
-        Err(SandboxError(format!(
-            "the {} sandbox needs {}, which this host does not give ({}); {}, or {otherwise}",
-            level.as_str(),
-            layer.name,
-            layer.detail,
-            layer.remedy.unwrap_or_default(),
-        )))
+        Err(layer.refusal(&format!("the {} sandbox", level.as_str()), otherwise))
     }
 
     /// The level's name in settings.

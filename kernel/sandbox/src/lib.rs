@@ -22,11 +22,12 @@ mod policy;
 mod rules;
 mod system;
 mod tainted;
+mod view;
 
 use std::fmt::Display;
 use std::io;
 
-pub use cage::Cage;
+pub use cage::{Cage, THREAD_ALLOWANCE};
 pub use environment::zygote_environment;
 pub use files::{FileError, Files};
 pub use host::{Layer, layers};
@@ -35,6 +36,7 @@ pub use level::Level;
 pub use namespaces::{Outline, Outlined, fork_keeper};
 pub use plan::Plan;
 pub use policy::{Policy, refuse_planted_link};
+pub use view::ReadOnlyView;
 
 /// Why confinement was refused: the cause, then the remedy.
 #[derive(Debug, Clone, thiserror::Error)]

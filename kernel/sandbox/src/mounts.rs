@@ -119,6 +119,8 @@ pub(crate) fn new_file_system(
     let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID;
     if kind == c"proc" {
         attributes |= MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+        // Root owns files such as `meminfo`, and a mode that it gave one would hold for the host.
+        attributes |= MountAttrFlags::MOUNT_ATTR_RDONLY;
     }
     fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
 }
@@ -145,7 +147,7 @@ fn folder(root: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
     }
 }
 
-fn make_read_only(mount: &OwnedFd, flags: libc::c_int) -> io::Result<()> {
+pub(crate) fn make_read_only(mount: &OwnedFd, flags: libc::c_int) -> io::Result<()> {
     let change = libc::mount_attr {
         attr_set: libc::MOUNT_ATTR_RDONLY,
         attr_clr: 0,

@@ -4,8 +4,9 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 
 use rustix::fs::{Mode, OFlags, open};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, SocketType, socket};
-use rustix::process::{Pid, geteuid};
+use rustix::process::{Pid, WaitOptions, geteuid, waitpid};
 use serde::{Deserialize, Serialize};
 
 use crate::{Explain, Level, SandboxError, checked};
@@ -76,10 +77,35 @@ fn map_everyone(keeper: Pid) -> io::Result<()> {
 /// # Safety
 ///
 /// If the process has other threads, the child must neither allocate nor take a lock.
-pub(crate) unsafe fn clone(flags: libc::c_int) -> io::Result<Option<Pid>> {
+unsafe fn clone(flags: libc::c_int) -> io::Result<Option<Pid>> {
     // SAFETY: with no stack given and no memory shared, this is a fork.
     let child = unsafe { libc::syscall(libc::SYS_clone, flags as libc::c_ulong, 0, 0, 0, 0) };
     Ok(Pid::from_raw(checked(child)? as i32))
+}
+
+/// Does some work in a child with these `clone` flags. The child sends no signal when it ends, so a
+/// program that embeds us and reaps its own children does not take this one.
+///
+/// # Safety
+///
+/// `work` must neither allocate nor take a lock.
+pub(crate) unsafe fn in_child(
+    flags: libc::c_int,
+    work: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    // SAFETY: up to the caller.
+    let Some(child) = unsafe { clone(flags) }? else {
+        let errno = work().map_or_else(|error| error.raw_os_error().unwrap_or(1), |()| 0);
+        // SAFETY: this ends the child without running the parent's exit handlers.
+        unsafe { libc::_exit(errno) }
+    };
+    let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
+    let ended = retry_on_intr(|| waitpid(Some(child), any_kind))?;
+    match ended.and_then(|(_, status)| status.exit_status()) {
+        Some(0) => Ok(()),
+        Some(errno) => Err(io::Error::from_raw_os_error(errno)),
+        None => Err(Errno::PERM.into()),
+    }
 }
 
 /// Maps the user and group to themselves, and no others.

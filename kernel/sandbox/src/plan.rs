@@ -85,6 +85,14 @@ impl Plan {
             // A read-only mount does not stop `connect`, and abstract names come with the network.
             let shares_names = policy.network && plan.landlock_abi < SCOPED_ABI;
             plan.judge_sockets = shares_names || !policy.read.is_empty();
+            // The keeper's judge is all that `basic` needs beyond `strict`.
+            if plan.judge_sockets
+                && let Some(layer) = host::missing(Level::Basic)
+            {
+                let setting = if shares_names { "network" } else { "read" };
+                let needed_by = format!("with `{setting}`, the strict sandbox");
+                return Err(layer.refusal(&needed_by, "do without that setting"));
+            }
         } else {
             plan.readable.extend(MACHINE_FACTS.iter().map(Into::into));
             plan.judge_sockets = true;

@@ -74,9 +74,33 @@ pub(crate) const DEVICES: &[&str] = &[
 /// Writable by every cell. Only under `strict` is it the kernel's own.
 pub(crate) const SHARED_MEMORY: &str = "/dev/shm";
 
-/// Under `strict` these are absent. Under `basic` they show, and libraries that size their pools
-/// by them fail if they cannot then be read.
-pub(crate) const MACHINE_FACTS: &[&str] = &["/sys/fs/cgroup", "/sys/kernel/mm"];
+/// What libraries and tools size their work by, for a kernel that shares `/proc` and `/sys` with the
+/// host. Some fail on a file that they can see but not read.
+pub(crate) const MACHINE_FACTS: &[&str] = &[
+    "/proc/cgroups",
+    "/proc/cpuinfo",
+    "/proc/devices",
+    "/proc/diskstats",
+    "/proc/filesystems",
+    "/proc/loadavg",
+    "/proc/meminfo",
+    "/proc/partitions",
+    "/proc/pressure",
+    "/proc/stat",
+    "/proc/swaps",
+    "/proc/sys/crypto",
+    "/proc/sys/fs",
+    "/proc/sys/kernel",
+    "/proc/sys/net/core",
+    "/proc/sys/vm",
+    "/proc/tty/drivers",
+    "/proc/uptime",
+    "/proc/version",
+    "/proc/vmstat",
+    "/proc/zoneinfo",
+    "/sys/fs/cgroup",
+    "/sys/kernel/mm",
+];
 
 pub(crate) static SYSTEM: LazyLock<Reach> = LazyLock::new(|| {
     let mut system = Reach::default();

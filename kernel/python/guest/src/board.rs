@@ -16,7 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 pub const NAME: &str = "cellkeep-board";
 /// The process name of a checkpoint, from when it parks until it is promoted.
-pub const CHECKPOINT_NAME: &CStr = c"cellkeep-copy";
+pub const CHECKPOINT_NAME: &CStr = c"kernel-copy";
 /// The low bit of [`Board::order`]; the other bits count checkpoints.
 pub const PROMOTE: u32 = 1;
 
@@ -40,6 +40,8 @@ pub struct Board {
     pub room: AtomicI32,
     /// Not 0 if its last count left no room.
     pub was_full: AtomicU32,
+    /// Not 0 if somebody has waited for room since that count.
+    pub room_wanted: AtomicU32,
     /// Rises after each count. Those who found no room sleep on it.
     pub counts: AtomicU32,
 }

@@ -14,6 +14,11 @@ pub const DUMP: RawFd = 243;
 pub const LOADAVG: RawFd = 244;
 /// It lasts only while the interpreter starts.
 pub const BOARD: RawFd = 245;
+/// Where `boot.py` finds itself, the guest and the sources.
+#[allow(dead_code, reason = "only the starter reads it")]
+pub const PROGRAM: [RawFd; 3] = [246, 247, 248];
+/// In a zygote alone: the namespace from which it runs its interpreter read-only.
+pub const VIEW: RawFd = 249;
 
 // Real-time signals, which no library that we know of claims.
 pub const CROWDED_SIGNAL: i32 = 58;

@@ -24,6 +24,7 @@ pub fn claim(py: Python<'_>, board: &Board) -> PyResult<bool> {
         if latest.wrapping_sub(first) >= 2 && board.was_full.load(SeqCst) != 0 {
             return Ok(false);
         }
+        board.room_wanted.store(1, SeqCst);
         let _ = py.detach(|| futex::wait(&board.counts, futex::Flags::empty(), latest, None));
         py.check_signals()?;
     }

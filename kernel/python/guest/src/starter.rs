@@ -16,15 +16,14 @@ mod wire;
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
+use cellkeep_sandbox::ReadOnlyView;
+use layout::PROGRAM;
 use rustix::process::{Resource, WaitOptions, getrlimit, wait};
 use wire::ToStarter;
-
-/// Where `boot.py` finds itself, the guest and the sources.
-const PROGRAM: [RawFd; 3] = [246, 247, 248];
 
 fn main() -> ExitCode {
     match start() {
@@ -46,10 +45,24 @@ fn start() -> io::Result<()> {
             "it needs 256 descriptors; raise `ulimit -n`",
         ));
     }
+    let view;
     let (mut command, python) = match socket::next_request()? {
-        (ToStarter::Zygote { python, cache }, program) => {
-            let mut command = interpreter(python.as_ref(), &["-I", "-S", "-u"], program)?;
-            command.arg("cellkeep-zygote").arg(cache);
+        (
+            ToStarter::Zygote {
+                python,
+                cache,
+                read_only,
+            },
+            program,
+        ) => {
+            let mut path = &python;
+            if read_only {
+                view = ReadOnlyView::of(&python).map_err(io::Error::other)?;
+                layout::place(view.namespace.as_fd(), layout::VIEW)?;
+                path = &view.program;
+            }
+            let mut command = interpreter(path.as_ref(), &["-I", "-S", "-u"], program)?;
+            command.arg0(&python).arg("cellkeep-zygote").arg(cache);
             (command, python)
         }
         (ToStarter::Keeper(outline), mut descriptors) => {

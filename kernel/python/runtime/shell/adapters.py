@@ -1,12 +1,10 @@
-"""Small changes to libraries that expect a script on disk, a terminal, a window or no limit."""
+"""Small changes to libraries that expect a script on disk, a terminal or a window."""
 
 from __future__ import annotations
 
 import sys
-from errno import EAGAIN
 
-from . import sources
-from .hints import TOO_MANY_PROCESSES
+from . import sources, syscalls
 from .streams import say
 
 TYPE_CHECKING = False
@@ -21,8 +19,8 @@ if TYPE_CHECKING:
 def for_shell(shell: Shell) -> dict[str, Adapter]:
     """What to do to each module once it has been imported."""
     return {
-        "os": lambda module: _os(module, shell),
-        "subprocess": lambda module: _subprocess(module, shell),
+        "os": lambda module: syscalls.adapt_os(module, shell.host),
+        "subprocess": lambda module: syscalls.adapt_subprocess(module, shell.host),
         "linecache": _linecache,
         "inspect": _inspect,
         "threading": lambda module: _threading(module, shell),
@@ -51,30 +49,6 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
         setattr(owner, name, wrapper)
 
     return install
-
-
-def _limit_starts(owner: Any, name: str, alias: tuple[Any, str], shell: Shell) -> None:
-    """Has a function that starts a process fail at `maxProcesses`, under both of its names."""
-
-    @_wrap(owner, name)
-    def _start(original: Any, /, *arguments: Any, **options: Any) -> Any:
-        if not shell.host.may_start_process():
-            raise OSError(EAGAIN, TOO_MANY_PROCESSES)
-        return original(*arguments, **options)
-
-    if hasattr(*alias):
-        setattr(*alias, getattr(owner, name))
-
-
-def _os(os: Any, shell: Shell) -> None:
-    for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp", "system"):
-        if hasattr(os, name):
-            _limit_starts(sys.modules["posix"], name, (os, name), shell)
-
-
-def _subprocess(subprocess: Any, shell: Shell) -> None:
-    # `multiprocessing` and joblib call it too, and import `subprocess` first.
-    _limit_starts(sys.modules["_posixsubprocess"], "fork_exec", (subprocess, "_fork_exec"), shell)
 
 
 def _linecache(linecache: Any) -> None:

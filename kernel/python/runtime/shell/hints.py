@@ -46,11 +46,11 @@ def _for_limit(error: BaseException, host: Host) -> str | None:
         TOO_MANY_PROCESSES in str(error) or _raised_by(error, "may_start_process")
     ):
         return (
-            f"a kernel may have {host.max_processes} processes, itself included; the "
-            "`maxProcesses` setting raises that."
+            f"the `maxProcesses` setting is {host.max_processes}, and counts the kernel and each "
+            "child until it is waited for. Raise it, or end some; `reset` ends them all."
         )
     if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
-        return "stacks count against `memoryMb`, and under `strict` `maxProcesses` bounds threads."
+        return "threads are bounded by `maxProcesses`, and their stacks by `memoryMb`."
     return None
 
 
@@ -61,6 +61,8 @@ def _for_denial(error: BaseException, host: Host, confinement: str) -> str | Non
         return "a kernel inherits few environment variables; the `env` setting passes on more."
     if not isinstance(error, OSError):
         return None
+    if host.sandbox == "basic" and _needs_strict(error):
+        return "`sandbox` is basic, which lacks terminals and extended attributes; strict has both."
     paths = [path for path in (error.filename2, error.filename) if isinstance(path, str | bytes)]
     if paths:
         import json
@@ -75,6 +77,13 @@ def _for_denial(error: BaseException, host: Host, confinement: str) -> str | Non
     return None
 
 
+def _needs_strict(error: OSError) -> bool:
+    if error.errno == errno.ENOTSUP:
+        return _raised_by(error, "xattr")
+    no_terminal = error.errno in _DENIED and not error.filename and _raised_by(error, "openpty")
+    return no_terminal or error.args == ("out of pty devices",)
+
+
 def _for_path(path: str, number: int | None, host: Host, roots: dict[str, list[str]]) -> str | None:
     path = os.path.realpath(path)
     if _is_under(path, roots.get("write", [])):
@@ -82,6 +91,8 @@ def _for_path(path: str, number: int | None, host: Host, roots: dict[str, list[s
         if in_git and number in (errno.EROFS, errno.EBUSY):
             return "the sandbox keeps .git/hooks and .git/config read-only, whatever the settings."
         return None
+    if path.startswith("/proc/") and "/net/" in path and number in _DENIED and not host.network:
+        return NETWORK_OFF
     readable = _is_under(path, roots.get("read", []))
     if number == errno.EROFS or (number in _DENIED and readable):
         return f"the sandbox lets a cell write only the workspace; the `write` setting adds {path}."

@@ -72,7 +72,7 @@ class Loop(asyncio.SelectorEventLoop):
         self.ending = False
         self.in_cell: Coroutine[Any, Any, object] | None = None
         """Set while the loop runs for a top-level await, rather than because a cell ran it."""
-        self._interrupted = False
+        self._interruption: BaseException | None = None
         self.begin_cell()
 
     def begin_cell(self) -> None:
@@ -115,21 +115,21 @@ class Loop(asyncio.SelectorEventLoop):
                 outcome.append((None, error, copy_context()))
             self.stop()
 
-        self._interrupted = False
+        self._interruption = None
         task = Task(watched(), loop=self, name="cell")
         task.owner = self.cell
         task.add_done_callback(lambda _: cell.close())  # It may be cancelled before it starts.
         try:
             self.in_cell = cell
             while not task.done():
-                if self._interrupted:
-                    raise KeyboardInterrupt
+                if self._interruption:
+                    raise self._interruption
                 self.run_forever()
         except BaseException:
             self.end_work_of_cell()
             raise
         finally:
-            self.in_cell = None
+            self.in_cell = self._interruption = None
         value, error, context = outcome.pop()
         # The cell ran in a copy of the context, where decimal and numpy keep their settings.
         for variable, setting in context.items():
@@ -138,11 +138,11 @@ class Loop(asyncio.SelectorEventLoop):
             raise error
         return value
 
-    def interrupt(self, frame: FrameType | None) -> bool:
+    def interrupt(self, error: BaseException, frame: FrameType | None) -> bool:
         """Stops the running loop. True if the cell's own code runs, and must be raised in."""
         if self.ending:
             return False
-        self._interrupted = True
+        self._interruption = error
         self.call_soon_threadsafe(self.stop)
         if _owner.get() is not self.cell:
             return False

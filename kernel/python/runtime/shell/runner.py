@@ -184,15 +184,17 @@ class Shell:
             self._loop.end_cell()
 
     def on_sigint(self, number: int, frame: FrameType | None) -> None:
-        if not self._interruptible and not self.is_forked():
-            return
-        if self._loop and self._loop.in_cell and not self._loop.interrupt(frame):
-            return
-        raise KeyboardInterrupt
+        if self._interruptible or self.is_forked():
+            self._raise_in_cell(KeyboardInterrupt(), frame)
 
     def on_crowded(self, number: int, frame: FrameType | None) -> None:
         if self._interruptible and not self.host.stop_requested():
-            raise OSError(EAGAIN, f"{TOO_MANY_PROCESSES}, so the kernel's children were killed")
+            text = f"{TOO_MANY_PROCESSES}, so those that this cell started were killed"
+            self._raise_in_cell(OSError(EAGAIN, text), frame)
+
+    def _raise_in_cell(self, error: BaseException, frame: FrameType | None) -> None:
+        if not (self._loop and self._loop.in_cell) or self._loop.interrupt(error, frame):
+            raise error
 
     def stack(self, frame: FrameType | None) -> str:
         return errors.stack(frame, self._loop.suspended_frames() if self._loop else [])

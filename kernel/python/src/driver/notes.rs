@@ -64,7 +64,7 @@ pub fn excess(limit: DeathCause, limits: Limits) -> String {
             format!("for using more than memoryMb ({} MiB)", limits.memory_mb)
         }
         _ => format!(
-            "for having more than maxProcesses ({}) processes",
+            "for having more processes or threads than maxProcesses ({}) allows",
             limits.max_processes
         ),
     }

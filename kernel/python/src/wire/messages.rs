@@ -11,7 +11,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToStarter {
     /// Become a zygote. The program's three files come with it.
-    Zygote { python: PathBuf, cache: PathBuf },
+    Zygote {
+        python: PathBuf,
+        cache: PathBuf,
+        /// Whether to run it from a read-only mount, as `strict` kernels need.
+        read_only: bool,
+    },
     /// Fork a keeper. The keeper's socket, the kernel's socket and the output pipe come with it,
     /// and for a cold start the program's files too.
     Keeper(Outline),

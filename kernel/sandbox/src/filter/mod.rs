@@ -1,5 +1,6 @@
 //! The system calls that Landlock and the namespaces leave open.
 
+mod loader;
 mod program;
 
 use std::io;
@@ -7,7 +8,7 @@ use std::io;
 use libc::{EACCES, ENOSYS, EOPNOTSUPP, EPERM, c_int, c_long};
 
 use self::program::Action::{Allow, Fail, Judge};
-use self::program::{Program, argument};
+use self::program::{Program, argument, made_from};
 use crate::plan::SCOPED_ABI;
 use crate::{Level, Plan};
 
@@ -129,21 +130,24 @@ pub(crate) const CHANGES_ATTRIBUTES: &[c_long] = &[
 const EXTENDED_ATTRIBUTES: &[c_long] = &[
     libc::SYS_fgetxattr,
     SYS_FILE_SETATTR,
-    libc::SYS_flistxattr,
     libc::SYS_fremovexattr,
     libc::SYS_fsetxattr,
     libc::SYS_getxattr,
     SYS_GETXATTRAT,
     libc::SYS_lgetxattr,
-    libc::SYS_listxattr,
-    SYS_LISTXATTRAT,
-    libc::SYS_llistxattr,
     libc::SYS_lremovexattr,
     libc::SYS_lsetxattr,
     libc::SYS_removexattr,
     SYS_REMOVEXATTRAT,
     libc::SYS_setxattr,
     SYS_SETXATTRAT,
+];
+
+const LISTS_ATTRIBUTES: &[c_long] = &[
+    libc::SYS_flistxattr,
+    libc::SYS_listxattr,
+    SYS_LISTXATTRAT,
+    libc::SYS_llistxattr,
 ];
 
 /// Requests such as `chattr`'s, which change a file that is open only for reading.
@@ -225,6 +229,10 @@ fn files(program: &mut Program, plan: &Plan) {
         }
     }
     if plan.judge_proc {
+        // The dynamic loader wants nothing of `/proc`, and gives up if a signal ends its wait.
+        if let Some(code) = loader::code() {
+            program.when(libc::SYS_openat, &made_from(code), Allow);
+        }
         // A filter cannot see the path. Only a plain read by an absolute one can be for the keeper.
         let special = libc::O_CREAT | libc::O_TRUNC | libc::O_DIRECTORY | libc::O_PATH;
         for &(call, flags) in OPENS {
@@ -239,6 +247,8 @@ fn files(program: &mut Program, plan: &Plan) {
 fn attributes(program: &mut Program) {
     program.always(CHANGES_ATTRIBUTES, Judge);
     program.always(EXTENDED_ATTRIBUTES, Fail(EOPNOTSUPP));
+    // An error of 0 is an empty list, which is what such a file system gives.
+    program.always(LISTS_ATTRIBUTES, Fail(0));
     for &request in CHANGES_FLAGS {
         let tests = [argument(1).is(request as c_int)];
         program.when(libc::SYS_ioctl, &tests, Fail(EOPNOTSUPP));

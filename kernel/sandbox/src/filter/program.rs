@@ -4,11 +4,12 @@
 
 use std::io;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_int, c_long,
-    c_ulong, seccomp_data, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_int,
+    c_long, c_ulong, seccomp_data, sock_filter,
 };
 
 use crate::checked;
@@ -31,26 +32,49 @@ pub(super) enum Action {
     Judge,
 }
 
-/// A test of 32 bits of an argument.
+/// A test of 32 bits of what seccomp knows of a call.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Test {
     offset: usize,
     mask: u32,
+    comparison: u32,
     value: u32,
-    equal: bool,
+    /// Whether the comparison must hold, or must not.
+    holds: bool,
 }
 
 /// The low half of an argument, which is all that Linux reads of an `int`.
 pub(super) fn argument(index: usize) -> Test {
-    Test {
-        offset: offset_of!(seccomp_data, args) + 8 * index,
-        mask: u32::MAX,
-        value: 0,
-        equal: true,
-    }
+    Test::at(offset_of!(seccomp_data, args) + 8 * index)
+}
+
+/// Whether the call is made from this code. Of any that crosses a multiple of 4 GiB, it says no.
+pub(super) fn made_from(code: Range<u64>) -> [Test; 3] {
+    let address = Test::at(offset_of!(seccomp_data, instruction_pointer));
+    let at_least = |edge: u64, holds| Test {
+        comparison: BPF_JGE,
+        value: edge as u32,
+        holds,
+        ..address
+    };
+    [
+        address.high_half().is((code.start >> 32) as c_int),
+        at_least(code.start, true),
+        at_least(code.end, false),
+    ]
 }
 
 impl Test {
+    fn at(offset: usize) -> Self {
+        Self {
+            offset,
+            mask: u32::MAX,
+            comparison: BPF_JEQ,
+            value: 0,
+            holds: true,
+        }
+    }
+
     pub fn high_half(mut self) -> Self {
         self.offset += 4;
         self
@@ -67,7 +91,7 @@ impl Test {
     }
 
     pub fn is_not(mut self, value: c_int) -> Self {
-        self.equal = false;
+        self.holds = false;
         self.is(value)
     }
 
@@ -107,11 +131,11 @@ impl Program {
         let mut body = vec![load(offset_of!(seccomp_data, nr)), answer(action)];
         for test in tests.iter().rev() {
             let out = body.len() - 1;
-            let (if_equal, otherwise) = if test.equal { (0, out) } else { (out, 0) };
+            let (if_so, otherwise) = if test.holds { (0, out) } else { (out, 0) };
             body.push(instruction(
-                BPF_JMP | BPF_JEQ,
+                BPF_JMP | test.comparison,
                 test.value,
-                if_equal,
+                if_so,
                 otherwise,
             ));
             if test.mask != u32::MAX {

@@ -63,7 +63,8 @@ fn may_change(judge: &Judge, file: &OwnedFd) -> io::Result<bool> {
     // A pipe, a socket or a `memfd` lies in no folder.
     let is_memfd = place.to_string_lossy().starts_with("/memfd:") && fstat(file)?.st_nlink == 0;
     let is_nameless = place.is_relative() || is_memfd;
-    Ok(is_nameless || place.starts_with(SHARED_MEMORY) || within(&place, &judge.plan.writable))
+    let is_shared = (place.parent()).is_some_and(|folder| folder.starts_with(SHARED_MEMORY));
+    Ok(is_nameless || is_shared || within(&place, &judge.plan.writable))
 }
 
 impl Request {

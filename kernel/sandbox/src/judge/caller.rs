@@ -83,9 +83,13 @@ impl Caller {
     }
 }
 
-/// Splits `/proc/self/fd/N/rest`, by which the C library names a file that it holds.
+/// Splits a path such as `/proc/self/fd/N/rest`, by which programs name a file that they hold.
 fn through_descriptor(path: &Path) -> Option<(RawFd, &Path)> {
-    let mut steps = path.strip_prefix("/proc/self/fd").ok()?.iter();
+    let tables = ["/dev/fd", "/proc/self/fd", "/proc/thread-self/fd"];
+    let mut steps = (tables
+        .iter()
+        .find_map(|table| path.strip_prefix(table).ok()))?
+    .iter();
     let descriptor: u32 = steps.next()?.to_str()?.parse().ok()?;
     Some((descriptor.try_into().ok()?, steps.as_path()))
 }

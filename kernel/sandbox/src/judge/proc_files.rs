@@ -1,8 +1,7 @@
-//! Opens files of `/proc` for a kernel that shares it with the host: those of the kernel's own
-//! processes, and those about the machine.
+//! Opens the files of its own processes for a kernel that shares `/proc` with the host.
 //!
 //! Landlock can grant only what exists when it is applied, and so not the folders of later children
-//! and checkpoints. It grants no file of `/proc`, which makes it safe to let any call go ahead.
+//! and checkpoints. It grants no process's, which makes it safe to let any call go ahead.
 
 use std::io;
 use std::path::{Component, Path};
@@ -14,36 +13,14 @@ use super::processes::descends;
 use super::{Call, Caller, Judge, Ruling};
 use crate::paths::within;
 
-/// None of these names a process.
-const ABOUT_THE_MACHINE: &[&str] = &[
-    "cgroups",
-    "cpuinfo",
-    "devices",
-    "diskstats",
-    "filesystems",
-    "loadavg",
-    "meminfo",
-    "partitions",
-    "pressure",
-    "stat",
-    "swaps",
-    "sys/crypto",
-    "sys/fs",
-    "sys/kernel",
-    "sys/net/core",
-    "sys/vm",
-    "tty/drivers",
-    "uptime",
-    "version",
-    "vmstat",
-    "zoneinfo",
-];
-
 pub(super) fn judge(judge: &Judge, call: &Call, flags_place: usize) -> io::Result<Ruling> {
     let caller = Caller { thread: call.pid };
     let flags = OFlags::from_bits_retain(call.data.args[flags_place] as u32);
-    let Ok(path) = caller.path_at(call.data.args[flags_place - 1]) else {
-        return Ok(Ruling::Proceed);
+    let path = match caller.path_at(call.data.args[flags_place - 1]) {
+        // The one link into `/proc` that programs commonly open.
+        Ok(path) if path == Path::new("/etc/mtab") => "/proc/mounts".into(),
+        Ok(path) => path,
+        Err(_) => return Ok(Ruling::Proceed),
     };
     let Some(inside) = path
         .strip_prefix("/proc")
@@ -53,28 +30,29 @@ pub(super) fn judge(judge: &Judge, call: &Call, flags_place: usize) -> io::Resul
         return Ok(Ruling::Proceed);
     };
     let mut steps = inside.iter();
-    let first = steps.next().and_then(|name| name.to_str());
-    let (process, rest) = match first.unwrap_or_default() {
-        "self" => (Some(caller.process()?.to_string()), steps.as_path()),
-        "thread-self" => (Some(format!("{0}/task/{0}", call.pid)), steps.as_path()),
-        "mounts" | "net" => (Some(call.pid.to_string()), inside),
-        id if id.parse::<u32>().is_ok() => (Some(id.to_owned()), steps.as_path()),
-        _ if within(inside, ABOUT_THE_MACHINE) => (None, inside),
+    let first = steps
+        .next()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default();
+    let is_by_id = first.parse::<u32>().is_ok();
+    let (process, rest) = match first {
+        "self" => (caller.process()?.to_string(), steps.as_path()),
+        "thread-self" => (format!("{0}/task/{0}", call.pid), steps.as_path()),
+        "mounts" | "net" => (call.pid.to_string(), inside),
+        _ if is_by_id => (first.to_owned(), steps.as_path()),
         _ => return Ok(Ruling::Proceed),
     };
     // Every process's `net` lists the connections of the whole host.
-    if process.is_some() && !judge.plan.network && rest.iter().any(|name| name == "net") {
+    if !judge.plan.network && rest.iter().any(|name| name == "net") {
         return Ok(Ruling::Proceed);
     }
 
     // Held from before the check, the folder stays that process's even if its id is reused.
-    let folder = Path::new("/proc").join(process.as_deref().unwrap_or_default());
+    let folder = format!("/proc/{process}");
     let Ok(folder) = open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
         return Ok(Ruling::Proceed);
     };
-    if let Some(id) = first.filter(|name| name.parse::<u32>().is_ok())
-        && !descends(id)?
-    {
+    if is_by_id && !descends(first)? {
         // `ps` and psutil pass over a process that has gone, where a denial would end their walk.
         let granted = within(&path, &judge.plan.readable);
         return granted.then_some(Ruling::Proceed).ok_or(Errno::SRCH.into());

@@ -4,6 +4,8 @@
 
 use std::time::{Duration, Instant};
 
+use cellkeep_sandbox::THREAD_ALLOWANCE;
+
 use super::tree::{self, Process};
 use crate::os::{field, read_proc};
 use crate::wire::DeathCause;
@@ -63,9 +65,12 @@ impl Watch {
     }
 
     pub fn alert(&mut self) {
-        let now = Instant::now();
-        self.alert_until = now + ALERT;
-        self.next_look = self.next_look.min(now + CLOSE);
+        self.alert_until = Instant::now() + ALERT;
+        self.look_again_soon();
+    }
+
+    pub fn look_again_soon(&mut self) {
+        self.next_look = self.next_look.min(Instant::now() + CLOSE);
     }
 
     pub fn until_next_look(&self) -> Duration {
@@ -75,15 +80,8 @@ impl Watch {
     /// `running` is the kernel, while it runs a cell. Also says how many more processes would fit.
     pub fn look(&mut self, checkpoint: Option<i32>, running: Option<i32>) -> (Finding, i32) {
         let began = Instant::now();
-        let allowed = self.max_processes + PASSING_PROCESSES;
-        let mut live = tree::families(tree::own_children(), allowed + 2);
-        let parked = live.iter().position(|p| Some(p.pid) == checkpoint);
-        let parked = parked.map(|index| live.swap_remove(index));
-        let finding = match live.len() > allowed {
-            true => Finding::Over(DeathCause::ProcessLimit),
-            false => self.weigh(&live, parked.as_ref()),
-        };
-        let finding = match finding {
+        let (live, parked) = self.survey(checkpoint);
+        let finding = match self.count_and_weigh(&live, parked.as_ref()) {
             Finding::Within => self.sound(live.iter().find(|p| Some(p.pid) == running)),
             urgent => urgent,
         };
@@ -95,7 +93,36 @@ impl Watch {
         (finding, room.try_into().unwrap_or(i32::MAX))
     }
 
-    fn weigh(&self, live: &[Process], checkpoint: Option<&Process>) -> Finding {
+    /// All the keeper's descendants, or enough to be too many, and apart from them the checkpoint.
+    fn survey(&self, checkpoint: Option<i32>) -> (Vec<Process>, Option<Process>) {
+        let allowed = self.max_processes + PASSING_PROCESSES;
+        let mut live = tree::families(tree::own_children(), allowed + 2);
+        let parked = live.iter().position(|p| Some(p.pid) == checkpoint);
+        let parked = parked.map(|index| live.swap_remove(index));
+        (live, parked)
+    }
+
+    pub fn all_fit(&self, checkpoint: Option<i32>) -> bool {
+        let (live, parked) = self.survey(checkpoint);
+        let finding = self.count_and_weigh(&live, parked.as_ref());
+        !matches!(finding, Finding::Over(_))
+    }
+
+    /// The limit that a kernel passes all by itself, if any.
+    pub fn excess_of(&self, kernel: i32) -> Option<DeathCause> {
+        match self.count_and_weigh(&[Process::read(kernel)?], None) {
+            Finding::Over(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
+    fn count_and_weigh(&self, live: &[Process], checkpoint: Option<&Process>) -> Finding {
+        let threads: u64 = live.iter().map(|process| process.threads).sum();
+        if live.len() > self.max_processes + PASSING_PROCESSES
+            || threads > self.max_processes as u64 + THREAD_ALLOWANCE
+        {
+            return Finding::Over(DeathCause::ProcessLimit);
+        }
         let resident: u64 = live.iter().chain(checkpoint).map(resident_bytes).sum();
         if resident <= self.memory_bytes {
             return Finding::Within;

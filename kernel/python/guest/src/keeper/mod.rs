@@ -64,14 +64,13 @@ fn start_kernel(
 ) -> io::Result<Confined> {
     SignalSet::all().apply(libc::SIG_SETMASK);
     os::set_ignored(libc::SIGCHLD, false);
-    let empty = File::open("/dev/null")?;
-    for number in [0, layout::EMPTY] {
-        layout::place(empty.as_raw_fd(), number)?;
-    }
+    // SAFETY: no Rust value owns this number, and it need not be open.
+    unsafe { libc::close(layout::VIEW) };
+    layout::place(File::open("/dev/null")?, 0)?;
     for number in [1, 2, layout::OUTPUT] {
         layout::place(output.as_raw_fd(), number)?;
     }
-    drop((empty, output));
+    drop(output);
 
     let outlined = outline.enter().map_err(io::Error::other)?;
     let ToKeeper::Start { plan, executable } = manager.wait_for_request()? else {
@@ -83,6 +82,9 @@ fn start_kernel(
 
     // SAFETY: the keeper has one thread until `supervise`.
     let Some(kernel) = (unsafe { os::fork() })? else {
+        // Opened only now, it lies on a read-only mount under `strict`.
+        layout::place(File::open("/dev/null")?, 0)?;
+        layout::place(0, layout::EMPTY)?;
         layout::place(control, layout::CONTROL)?;
         layout::place(dump_writer, layout::DUMP)?;
         layout::place(board_file, layout::BOARD)?;
@@ -97,7 +99,8 @@ fn start_kernel(
     };
 
     drop((control, dump_writer));
-    let _ = rustix::thread::set_name(c"cellkeep-keeper");
+    // With "cellkeep" in its name, `pkill -9 cellkeep` would end it before it had ended the rest.
+    let _ = rustix::thread::set_name(c"kernel-keeper");
     let served = cage.supervise().map_err(io::Error::other).and_then(|()| {
         let watch = limits::Watch::new(plan.memory_mb, plan.max_processes);
         serve::Keeper::new(manager, Board::map(board_file)?, kernel, dump_reader, watch)?.serve();

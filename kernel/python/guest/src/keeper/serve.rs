@@ -20,6 +20,8 @@ use crate::wire::{Death, DeathCause, FromKeeper, ToKeeper};
 const WALK: usize = 4096;
 /// The longest that one sweep keeps the keeper from the manager's next request.
 const SWEEP_PATIENCE: Duration = Duration::from_millis(50);
+/// Processes over a limit get this many sweeps' time to go, before the kernel goes with them.
+const SWEEPS: u32 = 10;
 const DUMP_PATIENCE: Duration = Duration::from_millis(300);
 const DUMP_PAUSE: Duration = Duration::from_millis(20);
 
@@ -244,6 +246,9 @@ impl<'a> Keeper<'a> {
         let (checkpoint, running) = (self.checkpoint(), self.board.is_running());
         let room_before = self.board.room.load(SeqCst);
         let (finding, room) = self.watch.look(checkpoint, self.kernel.filter(|_| running));
+        if self.board.room_wanted.swap(0, SeqCst) != 0 {
+            self.watch.look_again_soon();
+        }
         self.board.offer_room(room_before, room);
         match finding {
             Finding::Within => {}
@@ -256,19 +261,23 @@ impl<'a> Keeper<'a> {
                 }
             }
             Finding::Over(cause) => {
-                let spared_kernel = match cause {
+                // Else a kernel could stay over a limit by always having one more child to lose.
+                if let Some(own) = self.kernel.and_then(|kernel| self.watch.excess_of(kernel)) {
+                    return self.bury(own);
+                }
+                let spared = match cause {
                     _ if !running => self.kill_children(cause),
                     DeathCause::ProcessLimit => self.thin_out(),
                     _ => false,
                 };
-                if !spared_kernel {
+                if !spared {
                     self.bury(cause);
                 }
             }
         }
     }
 
-    /// Kills the children of a kernel that runs a cell, and raises in the cell if any were its own.
+    /// Kills the running cell's processes and raises in it. Older ones go only if that is not enough.
     fn thin_out(&mut self) -> bool {
         let Some(kernel) = self.kernel else {
             return false;
@@ -277,10 +286,13 @@ impl<'a> Keeper<'a> {
         let signal_with_group = |signal| [kernel, -kernel].map(|target| os::kill(target, signal));
         signal_with_group(libc::SIGSTOP);
         let cell = self.board.started.load(SeqCst);
-        if !self.started_by(cell).is_empty() {
+        let has_its_own = !self.started_by(cell).is_empty();
+        if has_its_own {
             self.signal_cell(cell, CROWDED_SIGNAL);
         }
-        let thinned = self.kill_children(DeathCause::ProcessLimit);
+        let swept = has_its_own && (0..SWEEPS).any(|_| self.sweep(cell));
+        let thinned = (swept && self.watch.all_fit(self.checkpoint()))
+            || self.kill_children(DeathCause::ProcessLimit);
         if thinned {
             signal_with_group(libc::SIGCONT);
         }
@@ -290,7 +302,7 @@ impl<'a> Keeper<'a> {
     /// False if there were none, or if they multiply faster than they can be killed.
     fn kill_children(&mut self, cause: DeathCause) -> bool {
         let spared = [self.kernel, self.checkpoint()];
-        let deadline = Instant::now() + 10 * SWEEP_PATIENCE;
+        let deadline = Instant::now() + SWEEPS * SWEEP_PATIENCE;
         let mut killed = false;
         loop {
             let mut victims = tree::families(tree::own_children(), WALK);

@@ -1,0 +1,81 @@
+"""Stands in for the built-in functions that must know of the keeper."""
+
+from __future__ import annotations
+
+import posix
+import sys
+from errno import EAGAIN
+
+from .hints import TOO_MANY_PROCESSES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .host import Host
+
+
+def adapt_os(os: Any, host: Host) -> None:
+    stand_ins: list[_StandIn] = [
+        _Starting(getattr(posix, name), host)
+        for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp", "system")
+        if hasattr(posix, name)
+    ]
+    if host.sandbox == "basic":
+        stand_ins += map(_Retrying, (posix.chmod, posix.chown, posix.lchown, posix.utime))
+    for stand_in in stand_ins:
+        for module in (posix, os):
+            setattr(module, stand_in.__name__, stand_in)
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if stand_in.__wrapped__ in able:
+                able.add(stand_in)
+
+
+def adapt_subprocess(subprocess: Any, host: Host) -> None:
+    # `multiprocessing` and joblib call this too, and import `subprocess` first.
+    module: Any = sys.modules["_posixsubprocess"]
+    if not isinstance(module.fork_exec, _StandIn):
+        module.fork_exec = _Starting(module.fork_exec, host)
+    if hasattr(subprocess, "_fork_exec"):
+        subprocess._fork_exec = module.fork_exec
+
+
+class _StandIn:
+    """Like a built-in, and unlike a function, it does not become a method when put in a class."""
+
+    __name__: str
+
+    def __init__(self, original: Any) -> None:
+        self.__wrapped__ = original
+        for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(self, name, getattr(original, name))
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+class _Starting(_StandIn):
+    """Starts a process, or fails at `maxProcesses`."""
+
+    def __init__(self, original: Any, host: Host) -> None:
+        super().__init__(original)
+        self._host = host
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        if not self._host.may_start_process():
+            raise OSError(EAGAIN, TOO_MANY_PROCESSES)
+        return self.__wrapped__(*arguments, **options)
+
+
+class _Retrying(_StandIn):
+    """A call that waits for the keeper can be ended by a signal, which Python does not expect."""
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        while True:
+            try:
+                return self.__wrapped__(*arguments, **options)
+            except InterruptedError:
+                pass
