@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::caller::own_path;
 use super::{Call, Caller, Judge, Ruling};
 use crate::checked;
-use crate::filter::SYS_FCHMODAT2;
+use crate::filter::calls::SYS_FCHMODAT2;
 use crate::paths::within;
 use crate::system::SHARED_MEMORY;
 

@@ -21,7 +21,7 @@ use rustix::net::{
 };
 
 use self::caller::Caller;
-use crate::filter::{CHANGES_ATTRIBUTES, OPENS, place_in};
+use crate::filter::calls::{CHANGES_ATTRIBUTES, OPENS, place_in};
 use crate::{Plan, checked};
 
 /// Connections that may be under way at once, each on a thread of its own.

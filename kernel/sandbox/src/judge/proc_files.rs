@@ -3,8 +3,9 @@
 //! Landlock can grant only what exists when it is applied, and so not the folders of later children
 //! and checkpoints. It grants no process's, which makes it safe to let any call go ahead.
 
+use std::ffi::OsStr;
 use std::io;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::io::Errno;
@@ -22,18 +23,11 @@ pub(super) fn judge(judge: &Judge, call: &Call, flags_place: usize) -> io::Resul
         Ok(path) => path,
         Err(_) => return Ok(Ruling::Proceed),
     };
-    let Some(inside) = path
-        .strip_prefix("/proc")
-        .ok()
-        .filter(|path| only_descends(path))
-    else {
+    let Ok(inside) = path.strip_prefix("/proc") else {
         return Ok(Ruling::Proceed);
     };
     let mut steps = inside.iter();
-    let first = steps
-        .next()
-        .and_then(|name| name.to_str())
-        .unwrap_or_default();
+    let first = steps.next().and_then(OsStr::to_str).unwrap_or_default();
     let is_by_id = first.parse::<u32>().is_ok();
     let (process, rest) = match first {
         "self" => (caller.process()?.to_string(), steps.as_path()),
@@ -57,15 +51,11 @@ pub(super) fn judge(judge: &Judge, call: &Call, flags_place: usize) -> io::Resul
         let granted = within(&path, &judge.plan.readable);
         return granted.then_some(Ruling::Proceed).ok_or(Errno::SRCH.into());
     }
-    // Landlock itself judges what a link such as `fd/3` leads to.
+    // Landlock itself judges what lies behind `..` or a link such as `fd/3`.
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let ours = OFlags::RDONLY | OFlags::CLOEXEC | (flags & OFlags::NONBLOCK);
     let opened = openat2(folder, rest, ours, Mode::empty(), resolve);
     Ok(opened.map_or(Ruling::Proceed, |file| {
         Ruling::Opened(file, flags & OFlags::CLOEXEC)
     }))
-}
-
-fn only_descends(path: &Path) -> bool {
-    path.components().all(|step| step != Component::ParentDir)
 }

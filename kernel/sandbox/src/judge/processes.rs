@@ -5,7 +5,7 @@ use std::io;
 use rustix::io::Errno;
 
 use super::{Call, Ruling, field, status_of};
-use crate::filter::{SCHEDULES, place_in};
+use crate::filter::calls::{SCHEDULES, place_in};
 
 /// Bounds the walk up a family tree that may change meanwhile.
 const MAX_GENERATIONS: usize = 4096;

@@ -117,7 +117,7 @@ impl Watch {
     }
 
     fn count_and_weigh(&self, live: &[Process], checkpoint: Option<&Process>) -> Finding {
-        let threads: u64 = live.iter().map(|process| process.threads).sum();
+        let threads: u64 = live.iter().chain(checkpoint).map(|p| p.threads).sum();
         if live.len() > self.max_processes + PASSING_PROCESSES
             || threads > self.max_processes as u64 + THREAD_ALLOWANCE
         {
