@@ -1,22 +1,18 @@
-"""Each interpreter gets the same kernel, from a zygote or cold.
+"""Each interpreter gets the same kernel, from a zygote or cold."""
 
-CELLKEEP_TEST_PYTHONS lists more interpreters, separated by colons; scripts/test-pythons sets it.
-"""
-
-import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from hosts.fixtures import OTHER_PYTHONS
 from support import cases
 from support.client import Refusal
 from support.processes import descendants
 from support.python_kernel import READY_THEN_STUCK, command_line, crash, keepers, stop, value
 
-OTHERS = [path for path in os.environ.get("CELLKEEP_TEST_PYTHONS", "").split(":") if path]
-PYTHONS = [str(Path(sys.executable).resolve()), *OTHERS]
+PYTHONS = [str(Path(sys.executable).resolve()), *OTHER_PYTHONS]
 RUNAWAYS = {
     name: case for name, case in cases.load("runaway-python.toml").items() if "needs" not in case
 }
@@ -82,10 +78,10 @@ def test_a_variable_that_the_interpreter_reads_at_its_start_is_honoured(serve, p
     assert value(manager, "hash('text')") == plain.strip()
 
 
-if OTHERS:
+if OTHER_PYTHONS:
 
     @pytest.mark.parametrize("name", RUNAWAYS)
-    @pytest.mark.parametrize("python", OTHERS)
+    @pytest.mark.parametrize("python", OTHER_PYTHONS)
     def test_runaways(serve, workspace, python, name):
         cases.run(serve("--python", python), workspace, RUNAWAYS[name])
 

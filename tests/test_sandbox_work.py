@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from hosts.fixtures import LEVELS, SYSTEM_PYTHON, on, value
+from hosts.fixtures import LEVELS, OTHER_PYTHONS, SYSTEM_PYTHON, on, value
 
 STANDARD_WORK = {
     "sqlite3": """
@@ -40,6 +40,11 @@ git('init', '-q', 'project'); write('project/a.txt', '42')
 git('-C', 'project', 'add', '.'); git('-C', 'project', 'commit', '-qm', 'First')
 int(git('-C', 'project', 'show', 'HEAD:a.txt'))
 """,
+    "modes and times": """
+import os, pathlib, shutil
+path = pathlib.Path('old'); path.touch(); path.chmod(0o640); os.utime(path, (42, 42))
+int(os.stat(shutil.copy2(path, 'copy')).st_mtime)
+""",
     "system tables": """
 import getpass, mimetypes, os, pwd, shutil, tempfile, zoneinfo
 assert mimetypes.guess_type('a.png')[0] == 'image/png' and pwd.getpwuid(os.getuid())
@@ -64,23 +69,32 @@ def test_the_standard_library_works_on_every_host(box):
 @each_level
 @pytest.mark.parametrize(
     "python",
-    [SYSTEM_PYTHON, shutil.which("python3"), sys._base_executable],
-    ids=["system", "on PATH", "outside a venv"],
+    [SYSTEM_PYTHON, shutil.which("python3"), sys._base_executable, *OTHER_PYTHONS],
+    ids=["system", "on PATH", "outside a venv", *OTHER_PYTHONS],
 )
 def test_the_standard_library_works_from_any_installation(box, python):
     assert_all_work(box.open(python=python))
 
 
 @each_level
-def test_numpy_pandas_matplotlib_and_duckdb_work(box):
+@pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS])
+def test_numpy_pandas_and_matplotlib_work(box, python):
     code = """
-import duckdb, matplotlib.pyplot as plt, numpy as np, pandas as pd
+import matplotlib.pyplot as plt, numpy as np, pandas as pd
 frame = pd.DataFrame({'n': np.linalg.solve(np.eye(2), [20.0, 22.0])})
 frame.to_csv('frame.csv'); frame.plot(title='Totals'); plt.savefig('plot.png'); plt.close()
-int(duckdb.sql("select sum(n) from 'frame.csv'").fetchall()[0][0])
+int(pd.read_csv('frame.csv').n.sum())
 """
-    assert value(box.open(python=sys.executable).py(code)) == "42"
+    assert value(box.open(python=python).py(code)) == "42"
     assert (box.workspace / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@each_level
+def test_duckdb_works_in_a_kernel_and_in_its_child(box):
+    (box.workspace / "frame.csv").write_text("n\n20\n22\n")
+    query = """import duckdb; print(*duckdb.sql("select sum(n) from 'frame.csv'").fetchall()[0])"""
+    code = f"{query}; import subprocess, sys; subprocess.run([sys.executable, '-c', {query!r}])"
+    assert box.open(python=sys.executable).py(code)["output"] == "42\n42\n"
 
 
 def test_a_commit_works_in_the_users_repository(box):

@@ -18,6 +18,8 @@ from support.client import PrivateManager, Refusal
 HERE = Path(__file__).parent
 RESTRICT = [sys.executable, HERE / "restrict.py"]
 SYSTEM_PYTHON = "/usr/bin/python3"
+# scripts/test-pythons names these.
+OTHER_PYTHONS = [path for path in os.environ.get("CELLKEEP_TEST_PYTHONS", "").split(":") if path]
 SECRET = "SECRET_OF_THE_TEST"
 
 # Found without cellkeep, so that a broken probe of its own cannot leave `strict` untested.
