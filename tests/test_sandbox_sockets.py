@@ -1,5 +1,6 @@
 """TCP, UDP and Unix sockets, against listeners that each test makes on this machine's loopback."""
 
+import ctypes
 import socket
 import ssl
 import subprocess
@@ -7,7 +8,8 @@ import threading
 import uuid
 
 import pytest
-from hosts.fixtures import denied, value
+from hosts.fixtures import LEVELS, SYSTEM_PYTHON, denied, on, value
+from hosts.restrict import LANDLOCK_CREATE_RULESET
 from support.client import eventually
 
 CONNECT = "import socket; s = socket.socket(socket.{}); s.connect({!r}); s.send(b'hello')"
@@ -81,6 +83,17 @@ def test_a_unix_socket_outside_needs_a_write_grant(box, network):
             for session in allowing:
                 value(session.py(code))
                 assert received(listener) == b"hello"
+
+
+@on(*LEVELS)
+def test_a_unix_socket_beside_the_interpreter_is_reached_only_on_older_linux(box):
+    subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", box.outside], check=True)
+    python, path = box.outside / "bin/python", str(box.outside / "lib/service")
+    landlock = ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, None, ctypes.c_size_t(0), 1)
+    with socket.create_server(path, family=socket.AF_UNIX):
+        value(box.open_free(python=python).py(CONNECT.format("AF_UNIX", path)))
+        cell = box.open(python=python).py(CONNECT.format("AF_UNIX", path))
+        (value if box.level == "strict" and landlock < 9 else denied)(cell)
 
 
 @pytest.mark.parametrize("network", [False, True])

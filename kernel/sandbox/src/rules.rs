@@ -10,13 +10,14 @@ use landlock::{
 use rustix::fs::{FileType, OFlags, fstat};
 
 use crate::paths::open_real;
-use crate::plan::SCOPED_ABI;
 use crate::system::SHARED_MEMORY;
 use crate::{Explain, Plan, SandboxError};
 
+/// The first that governs connecting to a Unix socket by its path.
+const NEWEST_ABI_USED: i32 = 9;
+
 pub(crate) fn restrict(plan: &Plan) -> Result<(), SandboxError> {
-    // Nothing that later versions add is relied on.
-    let abi = ABI::from(plan.landlock_abi.min(SCOPED_ABI));
+    let abi = ABI::from(plan.landlock_abi.min(NEWEST_ABI_USED));
     let all = AccessFs::from_all(abi);
     let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let device = all & (AccessFs::from_file(abi) | AccessFs::ReadDir);
