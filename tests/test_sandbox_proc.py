@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from hosts.fixtures import KINDS, LEVELS, denied, on, value
+from hosts.fixtures import KINDS, LEVELS, SYSTEM_PYTHON, denied, on, value
 
 BASIC_KINDS = [kind for kind in KINDS if kind.startswith("basic")]
 
@@ -131,7 +131,8 @@ through_link[:8], read('meminfo')[:8]
 
 @on(*LEVELS)
 def test_a_storm_of_signals_fails_no_call_and_costs_no_checkpoint(box):
-    session = box.open()
+    # It always starts from a zygote. In one that starts confined, the loader waits for the keeper.
+    session = box.open(python=SYSTEM_PYTHON)
     code = """
 import _ctypes, os, shutil, signal
 write('a', ''); os.system('cc -shared -x c a -o library.so')

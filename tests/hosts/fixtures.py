@@ -38,7 +38,7 @@ def on(*kinds):
 
 
 def value(cell):
-    assert cell["state"] == "completed", cell
+    assert cell["state"] == "completed", str(cell)
     return cell.get("value")
 
 
