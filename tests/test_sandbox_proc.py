@@ -141,6 +141,7 @@ before = len(os.listdir('/proc/self/fd'))
 for _ in range(500):
     open('/proc/self/stat').close(); shutil.copy2('a', 'b'); os.chown('a', -1, -1)
     _ctypes.dlclose(_ctypes.dlopen('./library.so'))
+    os.close(os.pidfd_open(os.getpgid(os.getsid(os.getpid()))))
 len(os.listdir('/proc/self/fd')) - before
 """
     assert value(session.py(code)) == "0"

@@ -36,6 +36,7 @@ def bystander(box):
         "os.kill(pid, signal.SIGUSR1)",
         "os.killpg(pid, signal.SIGUSR1)",
         "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGUSR1)",
+        "signal.pidfd_send_signal(os.open(f'/proc/{pid}', os.O_DIRECTORY), signal.SIGUSR1)",
     ],
 )
 def test_another_process_cannot_be_signalled(box, bystander, sending):
@@ -62,6 +63,36 @@ def test_another_process_cannot_be_read_or_changed(box, bystander, reaching):
     code = f"import os, resource; pid = {bystander.pid}; {reaching}"
     denied(box.open().py(code))
     value(box.open_free().py(code))
+
+
+QUESTIONS = [
+    "resource.prlimit(pid, resource.RLIMIT_NOFILE)",
+    "os.getpriority(os.PRIO_PROCESS, pid)",
+    "os.getpgid(pid)",
+    "os.getsid(pid)",
+    "os.sched_getaffinity(pid)",
+    "os.sched_getscheduler(pid)",
+    "os.sched_getparam(pid)",
+    "os.sched_rr_get_interval(pid)",
+    "os.close(os.pidfd_open(pid))",
+    # The id that `clock_getcpuclockid` gives.
+    "time.clock_gettime(~pid << 3 | 2)",
+    "time.clock_getres(~pid << 3 | 2)",
+]
+
+
+def test_a_cell_asks_about_its_own_processes_and_no_other(box, bystander):
+    confined, free = box.open(), box.open_free()
+    for session in (confined, free):
+        setup = "import os, resource, subprocess, time; child = subprocess.Popen(['sleep', '60'])"
+        value(session.py(setup))
+    for question in QUESTIONS:
+        value(confined.py(f"for pid in [os.getpid(), child.pid]: {question}"))
+        denied(confined.py(f"pid = {bystander.pid}; {question}"))
+        value(free.py(f"pid = {bystander.pid}; {question}"))
+    of_group = f"os.getpriority(os.PRIO_PGRP, {bystander.pid})"
+    denied(confined.py(of_group))
+    value(free.py(of_group))
 
 
 def test_a_cell_still_controls_its_own_processes(box):

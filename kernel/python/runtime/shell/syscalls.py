@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from .host import Host
 
+_JUDGED_UNDER_BASIC = "chmod chown lchown utime getpgid getsid pidfd_open"
+
 
 def adapt_os(os: Any, host: Host) -> None:
     stand_ins: list[_StandIn] = [
@@ -22,7 +24,8 @@ def adapt_os(os: Any, host: Host) -> None:
         if hasattr(posix, name)
     ]
     if host.sandbox == "basic":
-        stand_ins += map(_Retrying, (posix.chmod, posix.chown, posix.lchown, posix.utime))
+        judged = (getattr(posix, name, None) for name in _JUDGED_UNDER_BASIC.split())
+        stand_ins += map(_Retrying, filter(None, judged))
     for stand_in in stand_ins:
         for module in (posix, os):
             setattr(module, stand_in.__name__, stand_in)

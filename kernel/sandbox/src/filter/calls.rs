@@ -152,6 +152,32 @@ pub(crate) const SCHEDULES: &[(c_long, usize)] = &[
     (libc::SYS_setpriority, 1),
 ];
 
+/// Calls that tell anyone about any process, each with the place of its id.
+pub(crate) const ASKS_ABOUT: &[(c_long, usize)] = &[
+    (libc::SYS_getpgid, 0),
+    (libc::SYS_getpriority, 1),
+    (libc::SYS_getsid, 0),
+    (libc::SYS_ioprio_get, 1),
+    (libc::SYS_pidfd_open, 0),
+    (libc::SYS_prlimit64, 0),
+    (libc::SYS_sched_getaffinity, 0),
+    (libc::SYS_sched_getattr, 0),
+    (libc::SYS_sched_getparam, 0),
+    (libc::SYS_sched_getscheduler, 0),
+    (libc::SYS_sched_rr_get_interval, 0),
+];
+
+/// Each takes a clock first, which can be the processor time of any process.
+pub(crate) const USES_CLOCK: &[c_long] = &[
+    libc::SYS_clock_getres,
+    libc::SYS_clock_gettime,
+    libc::SYS_clock_nanosleep,
+    libc::SYS_timer_create,
+];
+
+/// Such a clock is negative, and holds the complement of the process's id above this many bits.
+pub(crate) const CLOCK_KIND_BITS: u32 = 3;
+
 /// Each takes the id of its target first.
 pub(super) const SIGNALS: &[c_long] = &[
     libc::SYS_kill,

@@ -6,11 +6,11 @@ mod program;
 
 use std::io;
 
-use libc::{EACCES, ENOSYS, EOPNOTSUPP, EPERM, c_int};
+use libc::{EACCES, ENOSYS, EOPNOTSUPP, EPERM, c_int, c_long};
 
 use self::calls::{
-    CHANGES_ATTRIBUTES, CHANGES_FLAGS, EXTENDED_ATTRIBUTES, FORBIDDEN, HOST_WIDE, LISTS_ATTRIBUTES,
-    OPAQUE, OPENS, SCHEDULES, SETS_MODE, SIGNALS,
+    ASKS_ABOUT, CHANGES_ATTRIBUTES, CHANGES_FLAGS, CLOCK_KIND_BITS, EXTENDED_ATTRIBUTES, FORBIDDEN,
+    HOST_WIDE, LISTS_ATTRIBUTES, OPAQUE, OPENS, SCHEDULES, SETS_MODE, SIGNALS, USES_CLOCK,
 };
 use self::program::Action::{Allow, Fail, Judge};
 use self::program::{Program, argument, made_from};
@@ -26,6 +26,7 @@ const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
 const IOPRIO_WHO_PROCESS: c_int = 1;
 const SOCKET_TYPE_MASK: c_int = 0xf;
+const CLOCK_OF_THREAD: c_int = 4;
 
 pub(crate) fn for_plan(plan: &Plan) -> Program {
     let mut program = Program::new();
@@ -37,6 +38,7 @@ pub(crate) fn for_plan(plan: &Plan) -> Program {
     if plan.level == Level::Basic {
         program.always(HOST_WIDE, Fail(EPERM));
         attributes(&mut program);
+        questions(&mut program);
     }
     program
 }
@@ -98,6 +100,31 @@ fn attributes(program: &mut Program) {
     }
 }
 
+/// What a PID namespace hides under `strict`.
+fn questions(program: &mut Program) {
+    one_process_only(program, libc::SYS_getpriority, libc::SYS_ioprio_get);
+    for &(call, target) in ASKS_ABOUT {
+        program.when(call, &[argument(target).is_not(0)], Judge);
+    }
+    // Linux itself keeps a thread's clock to its process, and the id 0 means the caller.
+    let (clock, id_bits) = (argument(0), !0 << CLOCK_KIND_BITS);
+    let of_process = clock.masked(c_int::MIN | CLOCK_OF_THREAD).is(c_int::MIN);
+    let by_id = clock.masked(id_bits).is_not(id_bits);
+    for &call in USES_CLOCK {
+        program.when(call, &[of_process, by_id], Judge);
+    }
+}
+
+/// Calls about priority can also name a whole group or user.
+fn one_process_only(program: &mut Program, for_processor: c_long, for_disks: c_long) {
+    for (call, one_process) in [
+        (for_processor, libc::PRIO_PROCESS as c_int),
+        (for_disks, IOPRIO_WHO_PROCESS),
+    ] {
+        program.when(call, &[argument(0).is_not(one_process)], Fail(EPERM));
+    }
+}
+
 fn sockets(program: &mut Program, plan: &Plan) {
     let family = |family| argument(0).is(family);
     for call in [libc::SYS_socket, libc::SYS_socketpair] {
@@ -136,16 +163,12 @@ fn processes(program: &mut Program, plan: &Plan) {
     let listens = argument(1).has_any(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int);
     program.when(libc::SYS_seccomp, &[listens], Fail(EPERM));
 
-    let only_reads = [argument(2).is(0), argument(2).high_half().is(0)];
-    program.when(libc::SYS_prlimit64, &only_reads, Allow);
-    program.when(libc::SYS_prlimit64, &[argument(0).is_not(0)], Fail(EPERM));
-
-    for (call, one_process) in [
-        (libc::SYS_setpriority, libc::PRIO_PROCESS as c_int),
-        (libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS),
-    ] {
-        program.when(call, &[argument(0).is_not(one_process)], Fail(EPERM));
+    for new_limits in [argument(2), argument(2).high_half()] {
+        let tests = [argument(0).is_not(0), new_limits.is_not(0)];
+        program.when(libc::SYS_prlimit64, &tests, Fail(EPERM));
     }
+
+    one_process_only(program, libc::SYS_setpriority, libc::SYS_ioprio_set);
     for &(call, target) in SCHEDULES {
         match plan.level {
             Level::Strict => program.when(call, &[argument(target).is(1)], Fail(EPERM)),

@@ -5,14 +5,18 @@ use std::io;
 use rustix::io::Errno;
 
 use super::{Call, Ruling, field, status_of};
-use crate::filter::calls::{SCHEDULES, place_in};
+use crate::filter::calls::{ASKS_ABOUT, CLOCK_KIND_BITS, SCHEDULES, USES_CLOCK, place_in};
 
 /// Bounds the walk up a family tree that may change meanwhile.
 const MAX_GENERATIONS: usize = 4096;
 
 pub(super) fn judge(call: &Call) -> io::Result<Ruling> {
     let number = libc::c_long::from(call.data.nr);
-    let target = call.data.args[place_in(SCHEDULES, number).unwrap_or(0)] as i32;
+    let place = place_in(SCHEDULES, number).or(place_in(ASKS_ABOUT, number));
+    let mut target = call.data.args[place.unwrap_or(0)] as i32;
+    if USES_CLOCK.contains(&number) {
+        target = !(target >> CLOCK_KIND_BITS);
+    }
     let ours = match target {
         1.. => descends(&target.to_string())?,
         _ if number != libc::SYS_kill => return Err(Errno::INVAL.into()),
