@@ -292,6 +292,20 @@ def test_one_process_too_many_is_an_ordinary_error(box, start):
 
 
 @each_level
+def test_a_process_that_is_slow_to_start_keeps_its_place(box):
+    # The pause lets the keeper count while a place is taken and its process is not yet there.
+    code = """
+import os, time
+os.register_at_fork(before=lambda: time.sleep(0.3))
+started = []
+for _ in range(4): started.append(os.fork() or os.execvp('sleep', ['sleep', '30']))
+"""
+    session = box.open(maxProcesses=3, rollback=False)
+    assert too_many(session.py(code))
+    assert value(session.py("len(started)")) == "2"
+
+
+@each_level
 def test_a_process_that_ends_makes_room_for_the_next(box):
     session = box.open(maxProcesses=2)
     value(session.py("import os, subprocess; child = subprocess.Popen(['sleep', '30'])"))

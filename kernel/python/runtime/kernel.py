@@ -27,7 +27,8 @@ class Host:
     tools = staticmethod(_guest.tools)
     call_tool = staticmethod(_guest.call_tool)
     stop_requested = staticmethod(_guest.stop_requested)
-    may_start_process = staticmethod(_guest.may_start_process)
+    claim_process_place = staticmethod(_guest.claim_process_place)
+    keep_process_place = staticmethod(_guest.keep_process_place)
 
     def __init__(self, settings: _guest.Settings) -> None:
         self.workspace = settings["workspace"]

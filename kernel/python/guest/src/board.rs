@@ -44,6 +44,8 @@ pub struct Board {
     pub room_wanted: AtomicU32,
     /// Rises after each count. Those who found no room sleep on it.
     pub counts: AtomicU32,
+    /// Rises before each count.
+    pub counts_begun: AtomicU32,
 }
 
 /// When a cell started, in terms that can be compared with a process.
@@ -93,6 +95,13 @@ impl Board {
             tick: self.start_tick.load(SeqCst),
             last_pid: self.start_pid.load(SeqCst),
         }
+    }
+
+    /// Returns `room` as it stands, for [`Board::offer_room`].
+    pub fn begin_count(&self) -> i32 {
+        let room = self.room.load(SeqCst);
+        self.counts_begun.fetch_add(1, SeqCst);
+        room
     }
 
     /// `before` is `room` as the count began: the places taken since then stay taken.

@@ -67,8 +67,14 @@ pub fn stop_requested() -> bool {
     stopped >= cell() && cell() > RESUMED.load(SeqCst)
 }
 
-pub fn may_start_process(py: Python<'_>) -> PyResult<bool> {
-    (CONNECTION.get()).map_or(Ok(true), |connection| room::claim(py, connection.board))
+pub fn claim_process_place(py: Python<'_>) -> PyResult<Option<u32>> {
+    (CONNECTION.get()).map_or(Ok(Some(0)), |connection| room::claim(py, connection.board))
+}
+
+pub fn keep_process_place(ticket: u32) {
+    if let Some(connection) = CONNECTION.get() {
+        room::keep(connection.board, ticket);
+    }
 }
 
 pub fn serve(runtime: Bound<'_, PyAny>) {

@@ -98,8 +98,13 @@ mod _guest {
     }
 
     #[pyfunction]
-    fn may_start_process(py: Python<'_>) -> PyResult<bool> {
-        kernel::may_start_process(py)
+    fn claim_process_place(py: Python<'_>) -> PyResult<Option<u32>> {
+        kernel::claim_process_place(py)
+    }
+
+    #[pyfunction]
+    fn keep_process_place(ticket: u32) {
+        kernel::keep_process_place(ticket);
     }
 
     #[pyfunction]

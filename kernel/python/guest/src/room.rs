@@ -12,20 +12,31 @@ use rustix::thread::futex;
 use crate::board::Board;
 
 /// Takes a place for one more process. With none to hand, it waits for the keeper's next count.
-pub fn claim(py: Python<'_>, board: &Board) -> PyResult<bool> {
+///
+/// Returns a ticket for [`keep`], or nothing if the kernel is full.
+pub fn claim(py: Python<'_>, board: &Board) -> PyResult<Option<u32>> {
     let first = board.counts.load(SeqCst);
     loop {
         let latest = board.counts.load(SeqCst);
+        let ticket = board.counts_begun.load(SeqCst);
         let take_one = |left| (left > 0).then(|| left - 1);
         if board.room.fetch_update(SeqCst, SeqCst, take_one).is_ok() {
-            return Ok(true);
+            return Ok(Some(ticket));
         }
         // The first count to end may have begun before a process that has since gone.
         if latest.wrapping_sub(first) >= 2 && board.was_full.load(SeqCst) != 0 {
-            return Ok(false);
+            return Ok(None);
         }
         board.room_wanted.store(1, SeqCst);
         let _ = py.detach(|| futex::wait(&board.counts, futex::Flags::empty(), latest, None));
         py.check_signals()?;
+    }
+}
+
+/// Called once the process has started. A count begun meanwhile may have missed it and given its
+/// place back, so it takes another. One too many only makes somebody wait for the next count.
+pub fn keep(board: &Board, ticket: u32) {
+    if board.counts_begun.load(SeqCst) != ticket {
+        board.room.fetch_sub(1, SeqCst);
     }
 }

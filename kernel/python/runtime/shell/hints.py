@@ -43,7 +43,7 @@ def _for_limit(error: BaseException, host: Host) -> str | None:
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
         return f"a kernel may use {host.memory_mb} MB; the `memoryMb` setting raises that."
     if number == errno.EAGAIN and (
-        TOO_MANY_PROCESSES in str(error) or _raised_by(error, "may_start_process")
+        TOO_MANY_PROCESSES in str(error) or _raised_by(error, "claim_process_place")
     ):
         return (
             f"the `maxProcesses` setting is {host.max_processes}, and counts the kernel and each "

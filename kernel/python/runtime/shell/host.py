@@ -40,8 +40,11 @@ class Host(Protocol):
     def stop_requested(self) -> bool:
         """Whether the cell given to `run` has been told to stop; true before its SIGINT is sent."""
 
-    def may_start_process(self) -> bool:
-        """Takes a place under `max_processes`. It may wait for a fresh count, without the GIL."""
+    def claim_process_place(self) -> int | None:
+        """A ticket, or None at `max_processes`. It may wait for a fresh count, without the GIL."""
+
+    def keep_process_place(self, ticket: int) -> None:
+        """Says that the ticket's process has started."""
 
 
 class Driven(Protocol):

@@ -68,9 +68,12 @@ class _Starting(_StandIn):
         self._host = host
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        if not self._host.may_start_process():
+        ticket = self._host.claim_process_place()
+        if ticket is None:
             raise OSError(EAGAIN, TOO_MANY_PROCESSES)
-        return self.__wrapped__(*arguments, **options)
+        started = self.__wrapped__(*arguments, **options)
+        self._host.keep_process_place(ticket)
+        return started
 
 
 class _Retrying(_StandIn):

@@ -244,7 +244,7 @@ impl<'a> Keeper<'a> {
 
     fn enforce_limits(&mut self) {
         let (checkpoint, running) = (self.checkpoint(), self.board.is_running());
-        let room_before = self.board.room.load(SeqCst);
+        let room_before = self.board.begin_count();
         let (finding, room) = self.watch.look(checkpoint, self.kernel.filter(|_| running));
         if self.board.room_wanted.swap(0, SeqCst) != 0 {
             self.watch.look_again_soon();
