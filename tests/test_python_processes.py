@@ -251,9 +251,12 @@ def test_an_idle_kernel_and_its_keeper_are_never_woken(manager):
         ]
 
     def sleeps_through():
-        before = wakeups()
-        time.sleep(1.2)
-        return wakeups() == before
+        # The checkpoint that the cell replaced may still be on its way out.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            before = wakeups()
+            time.sleep(1.2)
+            return wakeups() == before
+        return False
 
     eventually(sleeps_through)
 

@@ -195,7 +195,7 @@ def test_every_cell_is_accounted_for_and_nothing_grows(daemon, state_dir):
                 time.sleep(0.5)
                 if first == footprint(daemon.pid):
                     return first
-            except (OSError, StopIteration):
+            except OSError:
                 pass
 
     early = soak(CELLS // 2)

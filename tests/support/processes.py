@@ -36,8 +36,10 @@ def cpu_ticks(pid):
 
 
 def status_kib(pid, field="VmRSS"):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field + ":"))
+    for line in Path(f"/proc/{pid}/status").read_text().splitlines():
+        if line.startswith(field + ":"):
+            return int(line.split()[1])
+    raise ProcessLookupError(f"process {pid} shows no {field}; it may have ended")
 
 
 def descriptor_count(pid):
