@@ -1,9 +1,7 @@
 """Which level is in force, and what happens on a host or with a grant that it cannot serve."""
 
-import subprocess
-
 import pytest
-from hosts.fixtures import HAS_NAMESPACES, HERE, LEVELS, RESTRICT, denied, value
+from hosts.fixtures import HAS_NAMESPACES, HERE, LEVELS, RESTRICT, build_preload, denied, value
 from support.client import Refusal
 
 both_kernels = pytest.mark.parametrize("language", ["py", "js"])
@@ -45,9 +43,8 @@ def test_without_landlock_cells_run_only_if_off_is_named(serve, workspace, langu
 
 
 def test_basic_is_refused_where_the_keeper_may_not_read_its_children(serve, tmp_path):
-    scope, library = tmp_path / "ptrace_scope", tmp_path / "strict_yama.so"
-    build = ["cc", "-shared", "-fPIC", f'-DSCOPE="{scope}"', HERE / "strict_yama.c", "-ldl"]
-    subprocess.run([*build, "-o", library], check=True)
+    scope = tmp_path / "ptrace_scope"
+    library = build_preload("strict_yama", tmp_path, f'SCOPE="{scope}"')
     scope.write_text("1\n")
     value(serve("--sandbox", "basic", env={"LD_PRELOAD": library}).py("1"))
     scope.write_text("2\n")

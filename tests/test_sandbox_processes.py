@@ -8,7 +8,7 @@ import pytest
 from hosts.fixtures import LEVELS, SECRET, denied, on, value
 from support.client import eventually
 from support.processes import descendants, is_alive, status_kib
-from support.python_kernel import command_line
+from support.python_kernel import running
 
 each_level = on(*LEVELS)
 
@@ -328,7 +328,7 @@ statuses
 
 
 @pytest.mark.parametrize(
-    "running",
+    "start",
     [
         "subprocess.run(script, shell=True)",
         "os.system(script)",
@@ -336,16 +336,16 @@ statuses
     ],
 )
 @on(*LEVELS, *(f"{level}-unprivileged" for level in LEVELS))
-def test_a_program_that_passes_the_limit_is_killed_and_costs_no_variable(box, running):
+def test_a_program_that_passes_the_limit_is_killed_and_costs_no_variable(box, start):
     code = (
         "import asyncio, os, subprocess; kept = 1\n"
-        f"script = 'for n in $(seq 20); do sleep {{}} & done; wait'\n{running}"
+        f"script = 'for n in $(seq 20); do sleep {{}} & done; wait'\n{start}"
     )
     value(box.open(maxProcesses=40).py(code.format(0.5)))
     session = box.open(maxProcesses=8, rollback=False)
     value(session.py("import subprocess; older = subprocess.Popen(['sleep', '30'])"))
     assert too_many(session.py(code.format(64)))
-    assert not [pid for pid in descendants(box.host.pid) if command_line(pid) == "sleep 64"]
+    assert not running(box.host.manager, "sleep 64")
     assert value(session.py("kept, older.poll(), os.system('true')")) == "(1, None, 0)"
 
 
@@ -384,7 +384,7 @@ time.sleep(20)
     cell = session.py(code)
     assert (cell["cause"], cell["kernelState"]) == ("crash", "rolledBack")
     assert "maxProcesses" in cell["error"]["message"]
-    assert not [pid for pid in descendants(box.host.pid) if command_line(pid) == "sleep 66"]
+    assert not running(box.host.manager, "sleep 66")
 
 
 @pytest.mark.parametrize(

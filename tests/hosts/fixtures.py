@@ -56,6 +56,13 @@ def hand_over(folder, identity):
         subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", folder], check=True)
 
 
+def build_preload(name, folder, definition):
+    library = folder / f"{name}.so"
+    build = ["cc", "-shared", "-fPIC", f"-D{definition}", HERE / f"{name}.c", "-ldl"]
+    subprocess.run([*build, "-o", library], check=True)
+    return library
+
+
 class Host:
     def __init__(self, kind, binary, cache_home):
         self.kind = kind
@@ -66,9 +73,7 @@ class Host:
         self.python, self.identity, prefix = sys.executable, {}, []
         variables = {name: os.environ[name] for name in ("PATH", "HOME")}
         if how.startswith("abi"):
-            variables["LD_PRELOAD"] = self.root / "old_landlock.so"
-            build = ["cc", "-shared", "-fPIC", f"-DABI={how[3:]}", HERE / "old_landlock.c", "-ldl"]
-            subprocess.run([*build, "-o", variables["LD_PRELOAD"]], check=True)
+            variables["LD_PRELOAD"] = build_preload("old_landlock", self.root, f"ABI={how[3:]}")
         if how == "container":
             prefix = [*RESTRICT, "--no-namespaces"]
         if how == "unprivileged" and os.geteuid() == 0:

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +64,16 @@ pub(crate) fn open_real(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     let flags = flags | OFlags::CLOEXEC;
     let no_links = ResolveFlags::NO_SYMLINKS;
     Ok(openat2(CWD, path, flags, Mode::empty(), no_links)?)
+}
+
+/// Holds what a path leads to, by any links, without opening it for reading or writing.
+pub(crate) fn hold(path: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
+    open(path.as_ref(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// A path to a file that this process holds.
+pub(crate) fn own_path(held: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", held.as_raw_fd()).into()
 }
 
 pub(crate) fn within<P: AsRef<Path>>(path: &Path, roots: impl IntoIterator<Item = P>) -> bool {

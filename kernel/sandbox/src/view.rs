@@ -4,7 +4,7 @@
 //! Landlock would stop a `strict` kernel from writing there, but not from changing the file's mode.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, open};
@@ -13,6 +13,7 @@ use rustix::process::fchdir;
 
 use crate::mounts::make_read_only;
 use crate::namespaces::in_child;
+use crate::paths::{hold, own_path};
 use crate::{Explain, SandboxError};
 
 /// A program, in a copy of the host's mounts where all are read-only.
@@ -32,8 +33,7 @@ impl ReadOnlyView {
 
     fn of_real(program: &Path) -> io::Result<Self> {
         let (parent, name) = (program.parent().zip(program.file_name())).ok_or(Errno::INVAL)?;
-        let hold = |path| open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        let (root, mut folder) = (Path::new("/"), hold(parent)?);
+        let mut folder = hold(parent)?;
         let mut namespace = folder.try_clone()?;
         // The child shares our descriptors, and swaps these two for its own.
         let swap = || {
@@ -41,16 +41,16 @@ impl ReadOnlyView {
             fchdir(&folder)?;
             // SAFETY: a new mount namespace changes nothing that Rust relies on.
             crate::checked(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
-            make_read_only(&hold(root)?, libc::AT_RECURSIVE)?;
+            make_read_only(&hold("/")?, libc::AT_RECURSIVE)?;
             let own = open("/proc/self/ns/mnt", OFlags::CLOEXEC, Mode::empty())?;
             dup3(own, &mut namespace, DupFlags::CLOEXEC)?;
-            let here = hold(Path::new("/proc/self/cwd"))?;
+            let here = hold("/proc/self/cwd")?;
             Ok(dup3(here, &mut folder, DupFlags::CLOEXEC)?)
         };
         // SAFETY: the child makes system calls only.
         unsafe { in_child(libc::CLONE_NEWUSER | libc::CLONE_FILES, swap) }?;
         Ok(Self {
-            program: Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name),
+            program: own_path(&folder).join(name),
             namespace,
             _folder: folder,
         })

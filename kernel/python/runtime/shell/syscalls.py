@@ -14,24 +14,24 @@ if TYPE_CHECKING:
 
     from .host import Host
 
-_JUDGED_UNDER_BASIC = "chmod chown lchown utime getpgid getsid pidfd_open"
+_START_A_PROCESS = ("fork", "forkpty", "posix_spawn", "posix_spawnp", "system")
+_JUDGED_UNDER_BASIC = ("chmod", "chown", "lchown", "utime", "getpgid", "getsid", "pidfd_open")
 
 
 def adapt_os(os: Any, host: Host) -> None:
-    stand_ins: list[_StandIn] = [
-        _Starting(getattr(posix, name), host)
-        for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp", "system")
-        if hasattr(posix, name)
-    ]
+    stand_ins: list[_StandIn] = [_Starting(it, host) for it in _available(_START_A_PROCESS)]
     if host.sandbox == "basic":
-        judged = (getattr(posix, name, None) for name in _JUDGED_UNDER_BASIC.split())
-        stand_ins += map(_Retrying, filter(None, judged))
+        stand_ins += map(_Retrying, _available(_JUDGED_UNDER_BASIC))
     for stand_in in stand_ins:
         for module in (posix, os):
             setattr(module, stand_in.__name__, stand_in)
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if stand_in.__wrapped__ in able:
                 able.add(stand_in)
+
+
+def _available(names: tuple[str, ...]) -> list[Any]:
+    return [getattr(posix, name) for name in names if hasattr(posix, name)]
 
 
 def adapt_subprocess(subprocess: Any, host: Host) -> None:

@@ -11,11 +11,10 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_int, c_long, timespec
 use rustix::fs::{Mode, OFlags, chmod, fstat};
 use rustix::io::Errno;
 
-use super::caller::own_path;
 use super::{Call, Caller, Judge, Ruling};
 use crate::checked;
 use crate::filter::calls::SYS_FCHMODAT2;
-use crate::paths::within;
+use crate::paths::{own_path, within};
 use crate::system::SHARED_MEMORY;
 
 enum Change {
@@ -59,7 +58,7 @@ pub(super) fn change(judge: &Judge, call: &Call) -> io::Result<Ruling> {
 }
 
 fn may_change(judge: &Judge, file: &OwnedFd) -> io::Result<bool> {
-    let place = std::fs::read_link(own_path(file))?;
+    let place = own_path(file).read_link()?;
     // A pipe, a socket or a `memfd` lies in no folder.
     let is_memfd = place.to_string_lossy().starts_with("/memfd:") && fstat(file)?.st_nlink == 0;
     let is_nameless = place.is_relative() || is_memfd;

@@ -6,17 +6,16 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::{field, status_of};
-
-const HOLD: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+use crate::paths::hold;
 
 #[derive(Clone, Copy)]
 pub(super) struct Caller {
@@ -54,7 +53,7 @@ impl Caller {
             libc::AT_FDCWD => format!("/proc/{}/cwd", self.thread),
             _ => format!("/proc/{}/fd/{descriptor}", self.thread),
         };
-        match open(link, HOLD, Mode::empty()) {
+        match hold(link) {
             Err(Errno::NOENT) => Err(Errno::BADF.into()),
             opened => Ok(opened?),
         }
@@ -72,14 +71,8 @@ impl Caller {
         };
         // Followed here, any other link to a descriptor would lead to the keeper's.
         let resolve = ResolveFlags::NO_MAGICLINKS;
-        let found = openat2(
-            self.file(start)?,
-            path,
-            HOLD | flags,
-            Mode::empty(),
-            resolve,
-        );
-        Ok(found?)
+        let (start, flags) = (self.file(start)?, flags | OFlags::PATH | OFlags::CLOEXEC);
+        Ok(openat2(start, path, flags, Mode::empty(), resolve)?)
     }
 }
 
@@ -92,9 +85,4 @@ fn through_descriptor(path: &Path) -> Option<(RawFd, &Path)> {
     .iter();
     let descriptor: u32 = steps.next()?.to_str()?.parse().ok()?;
     Some((descriptor.try_into().ok()?, steps.as_path()))
-}
-
-/// A path to a file that the keeper holds.
-pub(super) fn own_path(held: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", held.as_raw_fd())
 }

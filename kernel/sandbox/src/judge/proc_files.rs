@@ -7,12 +7,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::processes::descends;
 use super::{Call, Caller, Judge, Ruling};
-use crate::paths::within;
+use crate::paths::{hold, within};
 
 pub(super) fn judge(judge: &Judge, call: &Call, flags_place: usize) -> io::Result<Ruling> {
     let caller = Caller { thread: call.pid };
@@ -42,8 +42,7 @@ pub(super) fn judge(judge: &Judge, call: &Call, flags_place: usize) -> io::Resul
     }
 
     // Held from before the check, the folder stays that process's even if its id is reused.
-    let folder = format!("/proc/{process}");
-    let Ok(folder) = open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
+    let Ok(folder) = hold(format!("/proc/{process}")) else {
         return Ok(Ruling::Proceed);
     };
     if is_by_id && !descends(first)? {

@@ -13,10 +13,9 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::caller::own_path;
 use super::{Call, Caller, Judge, Ruling, field};
 use crate::checked;
-use crate::paths::within;
+use crate::paths::{own_path, within};
 
 pub(super) fn connect(judge: &Judge, call: &Call) -> io::Result<Ruling> {
     let [descriptor, pointer, length, ..] = call.data.args;
@@ -50,10 +49,7 @@ fn allowed_socket(judge: &Judge, caller: Caller, name: &[u8]) -> io::Result<Owne
     }
     let path = Path::new(OsStr::from_bytes(path));
     let target = caller.find(libc::AT_FDCWD, path, OFlags::empty())?;
-    if within(
-        &std::fs::read_link(own_path(&target))?,
-        &judge.plan.writable,
-    ) {
+    if within(&own_path(&target).read_link()?, &judge.plan.writable) {
         Ok(target)
     } else {
         Err(Errno::ACCESS.into())
