@@ -83,15 +83,19 @@ own('self') == own(os.getpid()) == os.getpid(), threads, int(child.communicate()
         assert session.py("os.abort()")["kernelState"] == "rolledBack"
 
 
-def test_a_file_of_proc_opens_as_any_other_does(box):
+# Under `basic`, Landlock grants the first and the keeper opens the second.
+@pytest.mark.parametrize(
+    ("path", "start"), [(b"/proc/meminfo", b"MemTotal"), (b"/proc/self/limits", b"Limit   ")]
+)
+def test_a_file_of_proc_opens_as_any_other_does(box, path, start):
     session = box.open()
-    code = """
+    code = f"""
 import ctypes, os
-plain = ctypes.CDLL(None).open(b'/proc/meminfo', os.O_RDONLY)
-closing = os.open('/proc/meminfo', os.O_RDONLY)
+plain = ctypes.CDLL(None).open({path}, os.O_RDONLY)
+closing = os.open({path}, os.O_RDONLY)
 os.get_inheritable(plain), os.get_inheritable(closing), os.read(closing, 8)
 """
-    assert value(session.py(code)) == "(True, False, b'MemTotal')"
+    assert value(session.py(code)) == f"(True, False, {start})"
     assert session.py("open('/proc/self/absent')")["error"]["name"] == "FileNotFoundError"
     denied(session.py("open('/proc/self/oom_score_adj', 'w')"))
     value(box.open_free().py("open('/proc/self/oom_score_adj', 'w').close()"))
