@@ -1,5 +1,6 @@
 """A promoted checkpoint has the variables, and says what it lacks."""
 
+import time
 from textwrap import dedent
 
 import pytest
@@ -185,6 +186,15 @@ def test_tools_and_input_work_after_a_crash_during_a_call(manager):
     assert value(manager, "import sys; tool.echo({'a': 1}), sys.stdin.read()") == "({'a': 1}, '')"
 
 
+def resting_descriptors(pid):
+    """A keeper holds files of /proc for a moment, as for a new checkpoint. A leak never goes."""
+    counts = []
+    for _ in range(20):
+        counts.append(descriptor_count(pid))
+        time.sleep(0.01)
+    return min(counts)
+
+
 def test_500_rollbacks_leak_nothing(manager):
     value(manager, "import os; x = 42; log = open('log', 'w')")
 
@@ -198,7 +208,7 @@ def test_500_rollbacks_leak_nothing(manager):
         inside = "len(os.listdir('/proc/self/fd')), int(read('/proc/self/statm').split()[5]) * 4"
         descriptors, kib = eval(value(manager, inside))
         return (
-            [descriptors, *map(descriptor_count, watched)],
+            [descriptors, *map(resting_descriptors, watched)],
             [kib, *(status_kib(pid, "RssAnon") for pid in watched)],
         )
 
