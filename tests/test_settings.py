@@ -18,7 +18,7 @@ def test_the_defaults_are_the_documented_ones(manager, workspace):
     assert settings.pop("sandbox") in ("strict", "basic")
     assert settings == {
         **{"timeout": 30, "onTimeout": "detach", "hardLimit": 1800, "idleTimeout": 86400},
-        **{"rollback": True, "rollbackMaxMb": 1024, "maxProcesses": 256, "parallelWidth": 4},
+        **{"rollback": True, "rollbackMaxMb": 4096, "maxProcesses": 256, "parallelWidth": 4},
         **{"workspace": str(workspace), "read": [], "write": [], "env": [], "network": False},
         **{"headBytes": 20480, "tailBytes": 51200, "maxColumns": 768, "spillMb": 256},
     }

@@ -110,7 +110,7 @@ settings! {
     interrupt_grace: f64 = Seconds,
     /// Keep a checkpoint, so that variables survive a kill (default true)
     rollback: bool = Switch,
-    /// Take no checkpoint of a kernel larger than this many MiB (default 1024)
+    /// Take no checkpoint of a kernel larger than this many MiB (default: as memoryMb)
     rollback_max_mb: u64 = Count,
     /// How strongly cells are confined (default auto)
     sandbox: Sandbox = Choice(&["auto", "strict", "basic", "off"]),

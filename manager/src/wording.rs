@@ -14,8 +14,8 @@ pub(crate) const DAEMON_DIED: &str = "The daemon died before this cell settled, 
      is gone. Files and other outside effects stand; define your variables again.";
 pub(crate) const DAEMON_RESTARTED: &str =
     "The daemon restarted, so any variables of earlier cells are gone.";
-pub(crate) const RESET_WITHOUT_CODE: &str =
-    "Its code never ran, but its reset had already emptied the kernel.";
+pub(crate) const RESET_AND_STOPPED: &str =
+    "All variables are lost, since its reset had already emptied the kernel.";
 
 /// A notice quotes this much of a value or an error.
 const RESULT_BYTES: usize = 2048;

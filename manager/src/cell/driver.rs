@@ -87,8 +87,10 @@ impl Job {
         {
             // The kernel survived the stop, but it ends before anyone could use it.
             return Ok(Verdict::new(KernelState::Lost, wording::SESSION_CLOSED));
-        } else if record.resets && !record.stage.borrow().code_started {
-            return Ok(Verdict::new(verdict.state, wording::RESET_WITHOUT_CODE));
+        } else if record.resets && record.phase().was_interrupted() {
+            // Whether its code had begun is a race, which must not decide the verdict.
+            self.lane().discard(session);
+            return Ok(Verdict::new(KernelState::Lost, wording::RESET_AND_STOPPED));
         }
         Ok(verdict)
     }

@@ -87,10 +87,10 @@ impl Lane {
 
     /// Ends the kernel in the background. The next cell gets a fresh one.
     pub fn discard(&self, session: &SessionCore) {
+        self.identity.lock().generation = None;
         let Some(kernel) = self.kernel.lock().take() else {
             return;
         };
-        self.identity.lock().generation = None;
         let ended = async { tokio::time::timeout(KILL_PATIENCE, kernel.shutdown()).await };
         self.ending.spawn_on(ended, &session.services.runtime);
     }

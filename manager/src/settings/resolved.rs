@@ -11,6 +11,8 @@ use crate::output::Bounds;
 use crate::{Error, Result, folders};
 
 const MIB: u64 = 1024 * 1024;
+const PYTHON_MEMORY_MB: u64 = 4096;
+const JAVASCRIPT_MEMORY_MB: u64 = 512;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Resolved {
@@ -52,6 +54,11 @@ impl Resolved {
             period("hardLimitMax", given.hard_limit_max)?.unwrap_or(seconds(86_400));
         let hard_limit = period("hardLimit", given.hard_limit)?.unwrap_or(seconds(1800));
         let most_mb = 1 << 30;
+        let memory_mb = (given.memory_mb)
+            .map(|mb| within("memoryMb", mb, 1, most_mb))
+            .transpose()?;
+        // Without either setting, the larger of the languages' limits spares both.
+        let rollback_max_mb = given.rollback_max_mb.or(memory_mb);
         let resolved = Self {
             timeout: time("timeout", given.timeout)?
                 .unwrap_or(seconds(30))
@@ -81,7 +88,7 @@ impl Resolved {
             rollback: given.rollback.unwrap_or(true),
             rollback_max_mb: within(
                 "rollbackMaxMb",
-                given.rollback_max_mb.unwrap_or(1024),
+                rollback_max_mb.unwrap_or(PYTHON_MEMORY_MB),
                 0,
                 most_mb,
             )?,
@@ -91,10 +98,7 @@ impl Resolved {
             env: variable_names(given.env.clone().unwrap_or_default())?,
             network: given.network.unwrap_or(false),
             python: given.python.clone().map(interpreter).transpose()?,
-            memory_mb: given
-                .memory_mb
-                .map(|mb| within("memoryMb", mb, 1, most_mb))
-                .transpose()?,
+            memory_mb,
             max_processes: within(
                 "maxProcesses",
                 given.max_processes.unwrap_or(256),
@@ -151,9 +155,9 @@ impl Resolved {
         hidden: &[PathBuf],
     ) -> Result<KernelSpec> {
         let usual_memory_mb = if language == Language::Python {
-            4096
+            PYTHON_MEMORY_MB
         } else {
-            512
+            JAVASCRIPT_MEMORY_MB
         };
         let policy = Policy {
             level: self.level()?,

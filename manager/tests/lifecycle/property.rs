@@ -150,14 +150,16 @@ fn check_settled(cell: &Cell, rig: &Rig) {
         cell.hard_limit_seconds.is_some(),
         cell.cause == Some(Cause::HardLimit)
     );
+    let was_stopped = cell.state == CellState::Cancelled || cell.cause == Some(Cause::Timeout);
+    let note = cell.interrupt_note.as_deref().unwrap_or_default();
+    if note.contains("its reset") {
+        return assert_eq!((state, was_stopped), (KernelState::Lost, true));
+    }
     let world = rig.script.0.lock();
     let Some(scripted) = world.cells.get(&cell.run_id) else {
         return assert_eq!(state, KernelState::Kept, "no code ran");
     };
-    let closed = cell
-        .interrupt_note
-        .as_ref()
-        .is_some_and(|note| note.contains("session closed"));
+    let closed = note.contains("session closed");
     match (state, scripted.reported) {
         (KernelState::Unknown, _) => assert!(scripted.interrupted),
         (KernelState::Lost, Some(_)) if closed => assert!(scripted.interrupted),
@@ -165,7 +167,6 @@ fn check_settled(cell: &Cell, rig: &Rig) {
         (KernelState::RolledBack, Some(KernelState::Kept)) => assert!(scripted.interrupted),
         (_, reported) => assert_eq!(Some(state), reported),
     }
-    let was_stopped = cell.state == CellState::Cancelled || cell.cause == Some(Cause::Timeout);
     assert!(scripted.interrupted == was_stopped || state == KernelState::Lost);
 }
 

@@ -137,7 +137,8 @@ async fn a_reset_that_is_stopped_at_once_still_yields_a_notice_which_owns_up_to_
         .session
         .start(Run::python("").reset().timeout(Duration::ZERO))
         .unwrap();
-    pending.cell().stop(None).await.unwrap();
+    let cell = pending.cell().stop(None).await.unwrap();
+    assert_eq!(cell.kernel_state, Some(Lost));
     assert_eq!(pending.await.unwrap().state, Detached);
     assert!(
         rig.notices().await[0]
