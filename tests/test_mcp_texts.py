@@ -107,11 +107,12 @@ def test_refusals(agent, record):
 
 
 def test_no_checkpoint(agent, record):
-    model = agent()
-    model.py("import threading as t; t.Thread(target=t.Event().wait, name='worker').start()")
+    model = agent("--rollback-max-mb", "50")
+    model.py("data = b'x' * (60 << 20)")
+    record("a result", re.sub(r"holds \d+", "holds N", model.py("1").text))
     cell = model.py("import time; time.sleep(300)", timeout=0).cell
     eventually(lambda: "sleep" in model.eval(action="peek", cell_id=cell).text)
-    record("peek", model.eval(action="peek", cell_id=cell))
+    record("peek", re.sub(r"holds \d+", "holds N", model.eval(action="peek", cell_id=cell).text))
 
 
 def test_slow_cells(agent, record, workspace):

@@ -29,7 +29,7 @@ def frame(body):
         b"\xc7ckf\xff\xff\xff\xff",
         frame(b"[" * 5000),
         frame(b'"Ready"'),
-        frame(b'{"Restored":[]}'),
+        frame(b'{"Restored":[[],[]]}'),
         frame(b'{"Unwound":{"cell":2,"clean":true}}'),
         frame(b'{"Done":{"cell":99,"value":null,"error":null}}'),
     ],

@@ -1,12 +1,13 @@
 """A promoted checkpoint has the variables, and says what it lacks."""
 
+import re
 import time
 from textwrap import dedent
 
 import pytest
 from support.client import eventually
 from support.processes import descendants, descriptor_count, status_kib
-from support.python_kernel import READY_THEN_STUCK, crash, keepers, running, stop, value
+from support.python_kernel import PLAIN_NOTE, READY_THEN_STUCK, crash, keepers, running, stop, value
 
 
 @pytest.mark.parametrize("level", ["off", "basic", "auto"])
@@ -32,41 +33,36 @@ def test_a_rollback_goes_back_one_cell_only(serve):
 
 def test_a_plain_rollback_names_nothing_to_redo(manager):
     value(manager, "import asyncio, threading; await asyncio.sleep(0); parallel([int] * 8)")
-    assert crash(manager)["interruptNote"] == (
-        "Variables are as they were before this cell; "
-        "its changes to files and other outside effects stand."
-    )
+    assert crash(manager)["interruptNote"] == PLAIN_NOTE
 
 
-def test_buffered_writes_are_not_written_twice(manager, workspace):
-    value(manager, "log = open('log.txt', 'a'); log.write('once')")
-    note = crash(manager, "log.flush()")["interruptNote"]
-    assert "Reopen" in note and "'log.txt'" in note
-    assert manager.py("log.flush()")["error"]["name"] == "OSError"
-    manager.call("session.close")
-    assert (workspace / "log.txt").read_text() == "once"
+def test_each_child_is_named_whole(manager):
+    code = """
+        import subprocess, sys
+        wait = 'import sys, time; time.sleep(600)'
+        for last in ('--port 8001', '--port 8002', '--port 8002', 'word ' * 60 + 'end'):
+            subprocess.Popen([sys.executable, '-c', wait, *last.split()], stdout=subprocess.PIPE)
+    """
+    value(manager, code)
+    command = "python -c import sys, time; time.sleep(600)"
+    note = crash(manager)["interruptNote"]
+    first, second, long = note.partition(" need: ")[2].split(", `")
+    assert first == f"`{command} --port 8001`"
+    assert second == f"{command} --port 8002` (2 of them)"
+    assert re.fullmatch(re.escape(command) + r"( word)+ …( word)+ end`\.", long)
+    assert note.startswith(f"{PLAIN_NOTE} Restart")
 
 
-def test_a_file_that_is_being_read_goes_back_to_its_position(manager, workspace):
-    (workspace / "in.txt").write_text("abcdef")
-    value(manager, "source = open('in.txt', 'rb', buffering=0); source.read(2)")
-    assert "in.txt" not in crash(manager, "source.read(3)")["interruptNote"]
-    assert value(manager, "source.read()") == "b'cdef'"
-
-
-def test_a_socket_fails_loudly_and_is_named(manager):
-    value(manager, "import socket; a, b = socket.socketpair()")
-    assert "sockets" in crash(manager)["interruptNote"]
-    assert manager.py("a.send(b'x')")["error"]["name"] == "OSError"
-    assert "sockets" not in crash(manager)["interruptNote"]
-
-
-def test_older_children_are_killed_and_named(manager):
-    value(manager, "import subprocess; child = subprocess.Popen(['sleep', '63'])")
-    note = crash(manager, "subprocess.Popen(['sleep', '64'])")["interruptNote"]
-    assert "`sleep 63`" in note and "sleep 64" not in note
-    assert running(manager, "sleep 63") + running(manager, "sleep 64") == []
-    assert value(manager, "child.wait()") == "-9"
+def test_a_thread_that_waits_for_a_child_learns_that_it_was_killed(manager):
+    code = """
+        import subprocess
+        from concurrent.futures import ThreadPoolExecutor
+        job = ThreadPoolExecutor(1).submit(subprocess.run, ['sleep', '65'])
+    """
+    value(manager, code)
+    eventually(lambda: running(manager, "sleep 65"))
+    crash(manager)
+    assert value(manager, "job.result(60).returncode") == "-9"
 
 
 @pytest.mark.parametrize("company", ["", "pool = ThreadPoolExecutor(1); pool.submit(int).result()"])
@@ -116,7 +112,24 @@ def test_a_process_pool_fails_loudly_and_is_named(manager, make, name, error):
     value(manager, f"import multiprocessing; from concurrent import futures; pool = {make}; {use}")
     assert name in crash(manager)["interruptNote"]
     assert manager.py(use)["error"]["name"] == error
+    value(manager, "pool.__exit__(None, None, None)")
     assert value(manager, f"pool = {make}; {use}") == "3"
+
+
+@pytest.mark.parametrize(
+    ("work", "result"),
+    [
+        ("multiprocessing.Pool(1).apply_async(time.sleep, [600])", "job.get(60)"),
+        ("multiprocessing.Pool(1).imap(time.sleep, [600])", "job.next(60)"),
+        ("futures.ProcessPoolExecutor(1).submit(time.sleep, 600)", "job.result(60)"),
+    ],
+)
+def test_work_that_a_process_pool_had_fails(manager, work, result):
+    value(manager, f"import multiprocessing, time; from concurrent import futures; job = {work}")
+    crash(manager)
+    cell = manager.py(result)
+    assert cell["error"]["name"] in ("RuntimeError", "BrokenProcessPool")
+    assert "lateOutput" not in cell
 
 
 def test_joblib_works_again(manager):
@@ -147,26 +160,6 @@ def test_numpy_and_matplotlib_work_again(manager):
     assert crash(manager, "square[:] = 0")["interruptNote"].endswith("effects stand.")
     cell = manager.py(use)
     assert (cell["value"], len(cell["displays"])) == ("64000000", 1)
-
-
-@pytest.mark.parametrize(
-    ("library", "use"),
-    [
-        ("polars", "polars.DataFrame({'n': range(10**5)}).sort('n').sum().item()"),
-        (
-            "duckdb",
-            "(db := duckdb.connect(config={'threads': 2}))"
-            ".sql('select sum(range) from range(100000)').fetchall()[0][0]",
-        ),
-    ],
-)
-def test_libraries_with_native_pools_are_named(manager, library, use):
-    assert value(manager, f"import {library}; x = 1; {use}") == "4999950000"
-    for _ in range(2):
-        note = crash(manager, "x = 2")["interruptNote"]
-        assert library in note and "reset" in note
-    assert value(manager, "x") == "1"
-    assert value(manager, f"import {library}; {use}", reset=True) == "4999950000"
 
 
 def test_tools_and_input_work_after_a_crash_during_a_call(manager):

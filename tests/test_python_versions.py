@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from hosts.fixtures import OTHER_PYTHONS
+from hosts.fixtures import OTHER_PYTHONS, PYTHONS
 from support import cases
 from support.client import Refusal
 from support.processes import descendants
 from support.python_kernel import READY_THEN_STUCK, command_line, crash, keepers, stop, value
 
-PYTHONS = [str(Path(sys.executable).resolve()), *OTHER_PYTHONS]
 RUNAWAYS = {
     name: case for name, case in cases.load("runaway-python.toml").items() if "needs" not in case
 }

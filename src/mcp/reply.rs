@@ -71,6 +71,15 @@ impl Reply {
         if !is_plain || cell.interrupt_note.is_some() {
             text.extend(cell.verdict());
         }
+        if let Some(reason) =
+            (cell.no_checkpoint.as_ref()).filter(|_| cell.kernel_state == Some(KernelState::Kept))
+        {
+            quote(
+                &mut text,
+                "While this lasts, a crash loses all variables:",
+                reason,
+            );
+        }
         let mut reply = Self::text(text);
         reply.content.extend(images);
         Self {

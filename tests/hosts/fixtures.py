@@ -20,6 +20,7 @@ RESTRICT = [sys.executable, HERE / "restrict.py"]
 SYSTEM_PYTHON = "/usr/bin/python3"
 # scripts/test-pythons names these.
 OTHER_PYTHONS = [path for path in os.environ.get("CELLKEEP_TEST_PYTHONS", "").split(":") if path]
+PYTHONS = [str(Path(sys.executable).resolve()), *OTHER_PYTHONS]
 SECRET = "SECRET_OF_THE_TEST"
 
 # Found without cellkeep, so that a broken probe of its own cannot leave `strict` untested.

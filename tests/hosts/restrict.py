@@ -12,7 +12,7 @@ from pathlib import Path
 NOBODY = 65534
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
-CLONE, UNSHARE = {"x86_64": (56, 272)}.get(platform.machine(), (220, 97))
+CLONE, UNSHARE, PTRACE = {"x86_64": (56, 272, 101)}.get(platform.machine(), (220, 97, 117))
 CLONE3, PIDFD_GETFD, LANDLOCK_CREATE_RULESET = 435, 438, 444
 LOAD, IF_EQUAL, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 ALLOW, FAIL = 0x7FFF0000, 0x50000
@@ -83,6 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-namespaces", action="store_true")
     parser.add_argument("--no-landlock", action="store_true")
+    parser.add_argument("--no-ptrace", action="store_true")
     parser.add_argument("--unprivileged", action="store_true", help="if root, run as nobody")
     parser.add_argument("--lend", action="append", default=[], type=Path, help="a folder it needs")
     parser.add_argument("command", nargs=argparse.REMAINDER)
@@ -94,6 +95,8 @@ def main():
         forbid_namespaces()
     if options.no_landlock:
         refuse(LANDLOCK_CREATE_RULESET, errno.ENOSYS)
+    if options.no_ptrace:
+        refuse(PTRACE, errno.EPERM)
     os.execvp(options.command[0], options.command)
 
 

@@ -11,6 +11,10 @@ STUCK_IN_C = "sum(range(10**13))"
 READY_THEN_STUCK = (
     "import itertools, os; sum(itertools.chain(map(os.write, [1], [b'ready']), range(10**13)))"
 )
+PLAIN_NOTE = (
+    "Variables are as they were before this cell; "
+    "its changes to files and other outside effects stand."
+)
 
 
 def value(manager, code, **params):
@@ -34,6 +38,13 @@ def crash(manager, before="", expect="rolledBack"):
     cell = manager.py(dedent(before) + "\nimport os; os.abort()")
     assert (cell["state"], cell["cause"], cell["kernelState"]) == ("failed", "crash", expect), cell
     return cell
+
+
+def note_of_crash(manager, before=""):
+    """What the note says beyond what every rollback's does."""
+    note = crash(manager, before)["interruptNote"]
+    assert note.startswith(PLAIN_NOTE), note
+    return note.removeprefix(PLAIN_NOTE).strip()
 
 
 def command_line(pid):

@@ -1,6 +1,8 @@
 """The extension module built from ../guest."""
 
-from typing import NoReturn, TypedDict
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, Literal, NoReturn, TypedDict
 
 from .kernel import Kernel
 
@@ -22,6 +24,18 @@ class Settings(TypedDict):
     max_processes: int
     parallel_width: int
 
+class Losses(TypedDict):
+    """How a promoted checkpoint differs from the kernel that it was."""
+
+    dead_files: list[str]
+    changed_files: list[tuple[int, str]]
+    """Those that work, but that have been written since. Each comes with its descriptor."""
+    connections: list[str]
+    shared_memory: bool
+    old_process: int
+    thread_ids: list[tuple[int, int]]
+    """Each thread's old id, with its new one."""
+
 def fork_kernels() -> None: ...
 def connect() -> Settings: ...
 def serve(runtime: Kernel) -> NoReturn: ...
@@ -33,6 +47,9 @@ def keep_process_place(ticket: int) -> None: ...
 def sigint_was_sent() -> bool: ...
 def raise_in_thread(ident: int, exception: type[BaseException]) -> None: ...
 def are_asleep(native_ids: list[int]) -> bool: ...
+def instances(
+    gc: ModuleType, kinds: Sequence[type], among: Literal["youngest", "tracked", "held"]
+) -> list[Any]: ...
 def display(mime_type: str, data: str) -> None: ...
 def phase(title: str) -> None: ...
 def send_stack(text: str) -> None: ...

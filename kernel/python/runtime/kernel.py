@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import TextIO
 
+    from .buffers import Buffers
     from .shell.host import Result
 
 
@@ -47,8 +48,8 @@ class Kernel:
         self._stdin: TextIO | None = None
         self._work = threads.CellWork()
         self._is_unwinding = False
-        self._survey = threads.Survey()
-        self._lacks_native_threads = False
+        self._buffers: Buffers | None = None
+        self._dead_files: set[str] = set()
         self._handlers = (
             (_signal.SIGINT, self._shell.on_sigint),
             (_guest.STOP_SIGNAL, self._on_stop),
@@ -62,7 +63,14 @@ class Kernel:
         if has_input:
             # What this cell leaves unread in the buffer is not for the next.
             self._stdin = None
-        return self._shell.run(run_id, code)
+        return self._shell.run(run_id, code, self._close_dead if self._dead_files else None)
+
+    def _close_dead(self) -> None:
+        with Pristine():
+            from . import databases
+
+            dead_files, self._dead_files = self._dead_files, set()
+            databases.close_connections(dead_files)
 
     def reset_surroundings(self) -> None:
         for number, handler in self._handlers:
@@ -98,31 +106,27 @@ class Kernel:
         self._work.end()
         return True
 
-    def own_descriptors(self) -> list[int]:
-        return self._shell.own_descriptors()
+    has_had_threads = staticmethod(threads.have_been_started)
 
-    def survey_threads(self) -> tuple[str | None, bool, list[int]]:
-        """What forbids a checkpoint, whether any Python thread lives, and their native ids."""
-        with Pristine():
-            self._survey = survey = threads.Survey.take()
-        return survey.obstacle, bool(survey.idle), threads.native_ids()
+    def flush_files(self, descriptors: list[int]) -> list[int]:
+        if self._buffers is None:
+            from .buffers import Buffers
 
-    def after_promotion(
-        self, descriptors: list[str], idle_threads: bool, native_threads: bool, shared_memory: bool
-    ) -> list[str]:
+            self._buffers = Buffers()
+        return self._buffers.flush(descriptors)
+
+    def after_promotion(self, losses: _guest.Losses) -> list[str]:
         """Mends what can be mended, and returns sentences on the rest."""
-        threads.adopt_main_thread()
         self._shell.after_promotion()
-        # A pool that was lost stays lost, though no later checkpoint finds its threads.
-        self._lacks_native_threads |= native_threads
+        threads.renumber(dict(losses["thread_ids"]))
+        self._dead_files.update(losses["dead_files"])
         with Pristine():
-            from . import promotion
+            from . import identity, promotion
 
-            pools = self._survey.mend() if idle_threads else []
-            promotion.forget_children()
-            return promotion.describe(
-                descriptors, pools, self._lacks_native_threads, shared_memory, self._workspace
-            )
+            identity.keep(losses["old_process"])
+            pools = promotion.forget_children()
+            logs = self._buffers.of_text() if self._buffers else set()
+            return promotion.describe(losses, pools, logs, self._workspace)
 
     def exit(self, has_files: bool) -> None:
         """The parts of an interpreter's exit that leave a mark on files."""

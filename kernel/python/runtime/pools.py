@@ -1,4 +1,4 @@
-"""Threads that libraries keep for later work, and that run no cell's code while they wait.
+"""Threads that libraries keep for later work. A stop waits for them only while they have some.
 
 They are recognised by private names. Where a name changes, its thread counts as any other.
 """
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LOCK_SECONDS = 0.05
-_ROLLED_BACK = "its processes ended when the kernel was rolled back"
 
 
 def of(thread: Any) -> Pool | None:
@@ -33,7 +32,7 @@ def of(thread: Any) -> Pool | None:
 
 def terminate_process_pools(is_cells: Callable[[Any], bool]) -> None:
     """Left alone, a pool would replace its workers as they are killed."""
-    for pool in _process_pools():
+    for pool in process_pools():
         if is_cells(pool._worker_handler):
             if hasattr(pool._inqueue, "_rlock"):
                 _kill_workers(pool)
@@ -53,7 +52,7 @@ def _kill_workers(pool: Any) -> None:
         lock.release()
 
 
-def _process_pools() -> list[Any]:
+def process_pools() -> list[Any]:
     finalizers = list(modules["multiprocessing.util"]._finalizer_registry.values())
     owners = (reference() for f in finalizers if (reference := getattr(f, "_weakref", None)))
     return [pool for pool in owners if hasattr(pool, "_worker_handler")]
@@ -83,10 +82,6 @@ class Pool:
 
     def recover(self) -> None:
         """Called after the thread was interrupted, which it may not have survived."""
-
-    def mend(self) -> str | None:
-        """Makes up for the thread in a promoted checkpoint, or names what is now unusable."""
-        return None
 
 
 class _ExecutorWorker(Pool):
@@ -129,17 +124,11 @@ class _ExecutorWorker(Pool):
             executor._threads.intersection_update(active_threads())
             executor._idle_semaphore = Semaphore(0)
 
-    def mend(self) -> None:
-        if executor := self._executor():
-            executor._threads.clear()
-            executor._idle_semaphore = Semaphore(0)
-            executor._work_queue = type(self._queue)()
-
 
 class _AnyioWorker(Pool):
     def __init__(self, thread: Any) -> None:
         super().__init__(thread)
-        self._queue, self._stop = thread.queue, thread.stop
+        self._queue = thread.queue
 
     def is_idle(self, frame: FrameType) -> bool:
         # The order to stop counts as a task.
@@ -147,16 +136,6 @@ class _AnyioWorker(Pool):
 
     def runs_cell_code(self, frame: FrameType) -> bool:
         return not self.is_idle(frame)
-
-    def mend(self) -> None:
-        self._stop()
-
-
-class _ProgressMonitor(Pool):
-    def mend(self) -> None:
-        """tqdm starts another with its next bar."""
-        self.thread.was_killed = type(self.thread.was_killed)()
-        self.thread.was_killed.set()
 
 
 class _QueueFeeder(Pool):
@@ -173,24 +152,10 @@ class _QueueFeeder(Pool):
 class _ProcessExecutorManager(Pool):
     def __init__(self, thread: Any) -> None:
         super().__init__(thread)
-        self._pending, self._executor = thread.pending_work_items, thread.executor_reference
+        self._pending = thread.pending_work_items
 
     def is_idle(self, frame: FrameType) -> bool:
         return not self._pending
-
-    def mend(self) -> str | None:
-        self.thread.thread_wakeup._closed = True
-        executor = self._executor()
-        if executor is None:
-            return None
-        if not hasattr(executor, "_flags"):
-            executor._broken = _ROLLED_BACK
-            return "ProcessPoolExecutor"
-        # This one is joblib's, which makes a new one when it finds none.
-        package = type(self.thread).__module__.rpartition(".")[0]
-        executor._flags.flag_as_broken(RuntimeError(_ROLLED_BACK))
-        vars(modules[package + ".reusable_executor"])["_executor"] = None
-        return None
 
 
 class _ProcessPoolThread(Pool):
@@ -198,7 +163,7 @@ class _ProcessPoolThread(Pool):
 
     def __init__(self, thread: Any) -> None:
         super().__init__(thread)
-        owners = [pool for pool in _process_pools() if thread in self._threads_of(pool)]
+        owners = [pool for pool in process_pools() if thread in self._threads_of(pool)]
         self._pool = owners[0] if owners else None
 
     @staticmethod
@@ -210,11 +175,6 @@ class _ProcessPoolThread(Pool):
 
     def runs_cell_code(self, frame: FrameType) -> bool:
         return any(caller.f_code.co_name == "worker" for caller in _outwards(frame))
-
-    def mend(self) -> str | None:
-        if self._pool is not None:
-            self._pool._state = "TERMINATE"
-        return "multiprocessing pool"
 
 
 _KINDS: dict[tuple[str, str], type[Pool]] = {
@@ -228,5 +188,5 @@ _KINDS: dict[tuple[str, str], type[Pool]] = {
     ("multiprocessing.pool", "_handle_tasks"): _ProcessPoolThread,
     ("multiprocessing.pool", "_handle_workers"): _ProcessPoolThread,
     ("multiprocessing.pool", "worker"): _ProcessPoolThread,
-    ("tqdm._monitor", "TMonitor"): _ProgressMonitor,
+    ("tqdm._monitor", "TMonitor"): Pool,
 }

@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import gc
+import threading
 from sys import modules
 
-_NAMED_AT_MOST = 5
+from ._guest import instances
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from ._guest import Losses
+
+_NAMED_AT_MOST = 8
 _KILLED = -9
-_WITH_NATIVE_POOLS = ("polars", "duckdb", "torch", "tensorflow", "jax", "sklearn", "numba", "grpc")
-_NAMELESS = (
-    ("socket:", "sockets"),
-    ("pipe:", "pipes"),
-    ("anon_inode:[eventpoll]", "event loops"),
-    ("anon_inode:", "watchers"),
-)
+_ROLLED_BACK = "its processes ended when the kernel was rolled back"
 
 
-def forget_children() -> None:
-    """They were killed with the kernel. Unable to wait for them, `Popen` would report success."""
+def forget_children() -> list[str]:
+    """They were killed with the kernel. Returns the kinds of pool that cannot be used again."""
+    pools = sorted({*_end_process_pools(), *_end_process_executors()})
     if subprocess := modules.get("subprocess"):
-        for process in gc.get_referrers(subprocess.Popen):
-            if type(process) is subprocess.Popen and getattr(process, "returncode", 0) is None:
+        for process in instances(gc, [subprocess.Popen], "tracked"):
+            if vars(process).get("returncode", 0) is None:
                 process.returncode = _KILLED
+                # A thread that waits for it is told that there is no such child, and would take
+                # that for a success.
+                process._handle_exitstatus = _ignore
     if multiprocessing := modules.get("multiprocessing.process"):
-        for child in multiprocessing._children:
+        for child in list(multiprocessing._children):
             if child._popen and child._popen.returncode is None:
                 child._popen.returncode = _KILLED
         multiprocessing._children.clear()
@@ -36,37 +44,69 @@ def forget_children() -> None:
             tracker._fd = tracker._pid = None
     if server := getattr(modules.get("multiprocessing.forkserver"), "_forkserver", None):
         server._forkserver_pid = server._forkserver_alive_fd = server._forkserver_address = None
+    return pools
 
 
-def describe(
-    descriptors: list[str],
-    pools: list[str],
-    native_threads: bool,
-    shared_memory: bool,
-    workspace: str,
-) -> list[str]:
-    sentences = []
-    if descriptors:
-        names = list(dict.fromkeys(_name(target, workspace) for target in descriptors))
-        sentences.append(f"Reopen what was open: {_listed(names)}.")
-    if pools:
-        sentences.append(f"Create a new {' and '.join(pools)}.")
-    if native_threads:
-        owners = _listed([name for name in _WITH_NATIVE_POOLS if name in modules])
-        sentences.append(
-            f"The native threads of {owners or 'a library'} are gone, so it may hang or crash: "
-            "save what you need and run with reset before using it."
-        )
-    if shared_memory:
-        sentences.append("Shared memory keeps what the cell wrote to it.")
-    return sentences
+def _ignore(*_: object) -> None:
+    pass
 
 
-def _name(target: str, workspace: str) -> str:
-    kinds = (kind for prefix, kind in _NAMELESS if target.startswith(prefix))
-    return next(kinds, None) or repr(target.removeprefix(workspace + "/")[-120:])
+def _end_process_pools() -> Iterable[str]:
+    """Its new workers, and `terminate`, would wait for ever for a lock that an old one held."""
+    if "multiprocessing.pool" in modules:
+        from .pools import process_pools
+
+        for pool in process_pools():
+            if hasattr(pool._inqueue, "_rlock") and pool._state != "TERMINATE":
+                pool._state = pool._worker_handler._state = "TERMINATE"
+                pool._terminate.cancel()
+                for job in list(pool._cache.values()):
+                    _fail(job)
+                yield "multiprocessing pool"
 
 
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMED_AT_MOST
-    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")
+def _fail(job: Any) -> None:
+    """Nobody is to wait for ever for work that was under way."""
+    if hasattr(job, "_event"):
+        job._success, job._value = False, RuntimeError(_ROLLED_BACK)
+        job._event.set()
+    else:
+        job._set(job._index, (False, RuntimeError(_ROLLED_BACK)))
+
+
+def _end_process_executors() -> Iterable[str]:
+    """Each finds out by itself, but perhaps only after the next cell has given it work."""
+    for thread in threading.enumerate():
+        if type(thread).__name__ != "_ExecutorManagerThread":
+            continue
+        executor = vars(thread).get("executor_reference", _ignore)()
+        if hasattr(executor, "_flags"):
+            # This one is joblib's, which makes a new one when it finds none.
+            package = type(thread).__module__.rpartition(".")[0]
+            vars(modules[package + ".reusable_executor"])["_executor"] = None
+        elif executor is not None:
+            executor._broken = _ROLLED_BACK
+            yield "ProcessPoolExecutor"
+
+
+def describe(losses: Losses, pools: list[str], logs: set[int], workspace: str) -> list[str]:
+    """`logs` are the descriptors of text files, which are none the worse for a cell's lines."""
+
+    def files(paths: Iterable[str]) -> str:
+        return _listed(repr(path.removeprefix(workspace + "/")) for path in paths)
+
+    changed = (path for number, path in losses["changed_files"] if number not in logs)
+    sentences = (
+        ("Close and reopen {}: the old handles are dead.", files(losses["dead_files"])),
+        ("Still open, with whatever the cell wrote: {}.", files(changed)),
+        ("These connections were reset: {}.", _listed(losses["connections"])),
+        ("Create a new {}.", " and ".join(pools)),
+        ("Shared memory keeps what the cell wrote to it.", losses["shared_memory"]),
+    )
+    return [sentence.format(what) for sentence, what in sentences if what]
+
+
+def _listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMED_AT_MOST
+    return ", ".join(distinct[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")

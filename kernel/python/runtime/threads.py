@@ -1,4 +1,4 @@
-"""Which cell a thread belongs to, how it is ended, and whether it stands in a checkpoint's way."""
+"""Which cell a thread belongs to, and how it is ended."""
 
 from __future__ import annotations
 
@@ -19,15 +19,12 @@ if TYPE_CHECKING:
 
 _MAIN = get_ident()
 _POLL_SECONDS = 0.0005
-# A thread that has no work left needs only its turn on a processor to fall asleep.
-_SETTLE_SECONDS = 2.0
 # A native library's busy threads look like new ones, and delay a stop by this much.
 _BEGIN_SECONDS = 0.1
-_REMEMBERED_IDS = 4096
 
 _running: dict[int, Any] = threading._active  # type: ignore[attr-defined]
 _starting: dict[Any, Any] = threading._limbo  # type: ignore[attr-defined]
-_native_ids: list[int] = []
+_any_was_started = False
 
 
 def track() -> None:
@@ -35,12 +32,12 @@ def track() -> None:
     original = threading.Thread.start
 
     def start(self: Any) -> None:
+        global _any_was_started
+        _any_was_started = True
         if getattr(self, "_ident", None) is None:
             parent = get_ident()
             self._cellkeep_cell = _guest.cell() if parent == _MAIN else owner(_running.get(parent))
         original(self)
-        _native_ids.append(self.native_id)
-        del _native_ids[:-_REMEMBERED_IDS]
 
     start.__doc__, start.__qualname__ = original.__doc__, original.__qualname__
     threading.Thread.start = start  # type: ignore[method-assign]
@@ -55,11 +52,16 @@ def adopt_main_thread() -> None:
     threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
 
 
-def native_ids() -> list[int]:
-    """Of Python's threads. Linux lists one for a moment after it has been joined."""
-    listed = set(map(int, os.listdir("/proc/self/task")))
-    _native_ids[:] = listed.intersection(_native_ids)
-    return _native_ids + [thread.native_id for thread in list(_running.values())]
+def renumber(new_ids: dict[int, int]) -> None:
+    """In a promoted checkpoint, Linux knows each thread by a new id."""
+    for thread in list(_running.values()):
+        thread._native_id = new_ids.get(thread.native_id, thread.native_id)
+    adopt_main_thread()
+
+
+def have_been_started() -> bool:
+    """Whether any thread but the main one may have run Python. It may have ended since."""
+    return _any_was_started or _count() > 0
 
 
 def _others() -> dict[int, FrameType]:
@@ -145,54 +147,3 @@ def _wake(frame: FrameType) -> None:
         waiter = frame.f_locals.get("waiter")
         if waiter is not None and waiter.locked():
             waiter.release()
-
-
-class Survey:
-    """The Python threads at a checkpoint. Only those that wait for a pool's work may be lost."""
-
-    def __init__(self) -> None:
-        self.obstacle: str | None = None
-        self.idle: list[Pool] = []
-        self._random: Any = None
-
-    @classmethod
-    def take(cls) -> Survey:
-        survey = cls()
-        deadline = monotonic() + _SETTLE_SECONDS
-        while unsettled := survey._look():
-            if survey.obstacle or monotonic() > deadline:
-                survey.obstacle = f"the thread {unsettled[:80]!a} is running"
-                break
-            sleep(_POLL_SECONDS)
-        # The fork hooks that idle threads call for would reseed it.
-        if survey.idle and "random" in modules:
-            survey._random = modules["random"].getstate()
-        return survey
-
-    def _look(self) -> str | None:
-        """The name of a thread that is not known to be idle and asleep."""
-        self.idle = []
-        threads = [_running.get(ident) for ident in _others()] + list(_starting)
-        if not threads:
-            return None
-        from . import pools
-
-        # Asked first: a thread that has been handed work is awake before its frames show it.
-        asleep = _guest.are_asleep([getattr(thread, "native_id", 0) or 0 for thread in threads])
-        name = "unnamed"
-        for ident, frame in _others().items():
-            thread = _running.get(ident)
-            name = str(getattr(thread, "name", "unnamed"))
-            pool = pools.of(thread)
-            if pool and pool.is_idle(frame):
-                self.idle.append(pool)
-            else:
-                self.obstacle = name
-                return name
-        return None if asleep else name
-
-    def mend(self) -> list[str]:
-        """In a promoted checkpoint. Returns the names of the pools that cannot be used again."""
-        if self._random:
-            modules["random"].setstate(self._random)
-        return sorted({name for pool in self.idle if (name := pool.mend())})

@@ -34,8 +34,6 @@ pub struct Board {
     pub parked: AtomicU32,
     pub checkpoint_pid: AtomicI32,
     pub checkpoint_after: AtomicU64,
-    /// Not 0 if native libraries still had threads after the fork.
-    pub lacks_native_threads: AtomicU32,
     /// How many processes may start before the keeper has counted them again.
     pub room: AtomicI32,
     /// Not 0 if its last count left no room.

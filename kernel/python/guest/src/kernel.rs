@@ -14,8 +14,8 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::board::Board;
-use crate::checkpoint::{self, Checkpoints, Losses};
-use crate::layout::{self, BOARD, CONTROL, DUMP, EMPTY, LOADAVG, OUTPUT};
+use crate::checkpoint::{self, Checkpoints, Waking};
+use crate::layout::{self, BOARD, EMPTY, LASTING, LOADAVG, OUTPUT};
 use crate::link::{self, Waited};
 use crate::wire::{EXHAUSTED_STATUS, FromKernel, Setup, ToKernel};
 use crate::{os, reserve, room, signals};
@@ -35,7 +35,7 @@ static RESUMED: AtomicU64 = AtomicU64::new(0);
 type CellResult = (Option<String>, Option<(String, String, String)>);
 
 pub fn connect() -> io::Result<Setup> {
-    for number in [CONTROL, OUTPUT, EMPTY, DUMP, LOADAVG] {
+    for number in LASTING {
         fcntl_setfd(layout::borrow(number), FdFlags::CLOEXEC)?;
     }
     // SAFETY: the keeper placed it for this one use.
@@ -151,7 +151,7 @@ impl Kernel<'_> {
     }
 
     fn run(&mut self, cell: u64, run_id: &str, code: &str, input: Option<OwnedFd>) {
-        while self.checkpoints.needs_taking() {
+        while self.checkpoints.needs_taking(&self.runtime) {
             if self.checkpoint() == Role::Promoted {
                 return;
             }
@@ -178,6 +178,9 @@ impl Kernel<'_> {
             os::exit(EXHAUSTED_STATUS);
         }
         self.board.ended.store(cell, SeqCst);
+        if let Some(obstacle) = self.checkpoints.new_obstacle() {
+            self.send(&FromKernel::NoCheckpoint(obstacle));
+        }
         self.send(&FromKernel::Done { cell, value, error });
         self.checkpoints.outdate();
         self.reset_surroundings();
@@ -211,31 +214,21 @@ impl Kernel<'_> {
     fn checkpoint(&mut self) -> Role {
         match self.checkpoints.take(&self.runtime) {
             None => Role::Kernel,
-            Some(losses) => {
-                self.take_over(losses);
+            Some(waking) => {
+                self.take_over(*waking);
                 Role::Promoted
             }
         }
     }
 
-    fn take_over(&mut self, losses: Losses) {
-        link::claim();
-        link::discard_input();
+    fn take_over(&mut self, waking: Waking) {
         // The cell that is undone may have been stopped before it started.
         let undone = cell().max(self.board.stopped.load(SeqCst));
         for count in [&self.board.started, &self.board.ended, &RESUMED] {
             count.store(undone, SeqCst);
         }
-        let Losses {
-            descriptors,
-            idle_threads,
-            native_threads,
-            shared_memory,
-        } = losses;
-        let arguments = (descriptors, idle_threads, native_threads, shared_memory);
-        let sentences = self.runtime.call_method1("after_promotion", arguments);
-        match sentences.and_then(|sentences| sentences.extract()) {
-            Ok(sentences) => self.send(&FromKernel::Restored(sentences)),
+        match waking.finish(&self.runtime) {
+            Ok(restored) => self.send(&restored),
             Err(error) => {
                 error.display(self.runtime.py());
                 os::exit(1);
@@ -295,13 +288,8 @@ fn describe(py: Python<'_>, error: &PyErr) -> (String, String, String) {
 }
 
 fn alarm_is_set() -> bool {
-    // SAFETY: all zeros is a valid timer, which the call fills in.
-    let timer = unsafe {
-        let mut timer: libc::itimerval = std::mem::zeroed();
-        libc::syscall(libc::SYS_getitimer, libc::ITIMER_REAL, &mut timer);
-        timer
-    };
-    (timer.it_value.tv_sec, timer.it_value.tv_usec) != (0, 0)
+    let left = checkpoint::alarm(libc::ITIMER_REAL).it_value;
+    (left.tv_sec, left.tv_usec) != (0, 0)
 }
 
 /// The newest process id in this namespace: the last field of `/proc/loadavg`.

@@ -12,13 +12,17 @@ pub const EMPTY: RawFd = 242;
 /// Where `faulthandler` writes a stack for the keeper.
 pub const DUMP: RawFd = 243;
 pub const LOADAVG: RawFd = 244;
+/// Where the kernel asks the keeper to freeze its threads.
+pub const FREEZER: RawFd = 245;
+/// Those that a kernel has for as long as it lives.
+pub const LASTING: std::ops::RangeInclusive<RawFd> = CONTROL..=FREEZER;
 /// It lasts only while the interpreter starts.
-pub const BOARD: RawFd = 245;
+pub const BOARD: RawFd = 246;
 /// Where `boot.py` finds itself, the guest and the sources.
 #[allow(dead_code, reason = "only the starter reads it")]
-pub const PROGRAM: [RawFd; 3] = [246, 247, 248];
+pub const PROGRAM: [RawFd; 3] = [247, 248, 249];
 /// In a zygote alone: the namespace from which it runs its interpreter read-only.
-pub const VIEW: RawFd = 249;
+pub const VIEW: RawFd = 250;
 
 // Real-time signals, which no library that we know of claims.
 pub const CROWDED_SIGNAL: i32 = 58;

@@ -4,15 +4,18 @@
 
 mod board;
 mod checkpoint;
+mod instances;
 mod keeper;
 mod kernel;
 mod layout;
 mod link;
 mod os;
+mod processor;
 mod reserve;
 mod room;
 mod signals;
 mod socket;
+mod thread_image;
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
@@ -122,6 +125,15 @@ mod _guest {
     #[pyfunction]
     fn are_asleep(py: Python<'_>, native_ids: Vec<i32>) -> bool {
         py.detach(|| native_ids.into_iter().all(checkpoint::is_asleep))
+    }
+
+    #[pyfunction]
+    fn instances<'py>(
+        gc: Bound<'py, PyModule>,
+        kinds: Vec<Bound<'py, PyType>>,
+        among: &str,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        crate::instances::find(&kinds, among, &gc)
     }
 
     #[pyfunction]

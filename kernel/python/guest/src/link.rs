@@ -57,14 +57,28 @@ pub fn is_owner() -> bool {
     OWNER.load(SeqCst) == os::pid()
 }
 
-/// Forgets what was meant for the kernel that this process replaces.
-pub fn discard_input() {
-    let (mut buffer, mut descriptors) = ([0; 4096], Vec::new());
-    while socket::receive(layout::borrow(CONTROL), &mut buffer, &mut descriptors).is_ok() {}
-    let mut inbox = inbox();
-    inbox.frames = FrameReader::new();
-    inbox.commands.clear();
-    inbox.descriptors.clear();
+/// Keeps other threads out of the inbox, so that a checkpoint catches none halfway through a read.
+pub struct Held(MutexGuard<'static, Inbox>);
+
+impl Held {
+    pub fn new() -> Self {
+        Self(inbox())
+    }
+
+    /// Forgets what was meant for the kernel that this process replaces.
+    pub fn take_over(self) {
+        claim();
+        let (mut inbox, mut buffer) = (self.0, [0; 4096]);
+        while socket::receive(layout::borrow(CONTROL), &mut buffer, &mut Vec::new()).is_ok() {}
+        inbox.frames = FrameReader::new();
+        inbox.commands.clear();
+        inbox.descriptors.clear();
+        for awaited in inbox.answers.values_mut() {
+            let why = "the kernel was rolled back during this call";
+            awaited.get_or_insert_with(|| Answer::Error(why.into()));
+        }
+        board::announce(&READS, READS.load(SeqCst).wrapping_add(1));
+    }
 }
 
 /// Holding the GIL keeps frames whole. The manager always reads, so this never waits for long.

@@ -98,6 +98,15 @@ pub fn pid() -> i32 {
     std::process::id() as i32
 }
 
+pub fn usage(whose: i32) -> libc::rusage {
+    // SAFETY: all zeros is a valid usage, which the call fills in.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(whose, &mut usage);
+        usage
+    }
+}
+
 /// Reads a file of `/proc`. Its process may have gone, so all failures give the empty text.
 pub fn read_proc(path: &str) -> String {
     use rustix::fs::{Mode, OFlags, open};

@@ -10,7 +10,9 @@ mod board;
 mod keeper;
 mod layout;
 mod os;
+mod processor;
 mod socket;
+mod thread_image;
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 

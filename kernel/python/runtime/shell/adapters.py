@@ -24,6 +24,7 @@ def for_shell(shell: Shell) -> dict[str, Adapter]:
         "linecache": _linecache,
         "inspect": _inspect,
         "threading": lambda module: _threading(module, shell),
+        "socket": _socket,
         "asyncio": lambda module: _asyncio(module, shell),
         "multiprocessing.context": _start_method,
         "multiprocessing.spawn": lambda module: _spawn(module, shell),
@@ -44,7 +45,7 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
             return replacement(original, *arguments, **options)
 
         for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
-            setattr(wrapper, attribute, getattr(original, attribute))
+            setattr(wrapper, attribute, getattr(original, attribute, None))
         vars(wrapper)["__wrapped__"] = original
         setattr(owner, name, wrapper)
 
@@ -84,6 +85,15 @@ def _threading(threading: Any, shell: Shell) -> None:
         say(f"Exception in thread {name}:\n{shell.describe(failed.exc_value)[2]}".rstrip())
 
     threading.excepthook = excepthook
+
+
+def _socket(socket: Any) -> None:
+    # Closed connections linger on their port. Unless they inherit this option, a promoted
+    # checkpoint cannot listen there again for a minute.
+    @_wrap(socket.socket, "listen")
+    def _listen(original: Any, self: Any, *backlog: int) -> None:
+        original(self, *backlog)
+        self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
 
 
 def _asyncio(asyncio: Any, shell: Shell) -> None:

@@ -1,5 +1,6 @@
 """The contract between the shell and the process that holds it. Only type checkers import this."""
 
+from collections.abc import Callable
 from types import FrameType
 from typing import Protocol, TypeAlias
 
@@ -50,8 +51,11 @@ class Host(Protocol):
 class Driven(Protocol):
     """What the process calls on `Shell(host)`, always from the main thread."""
 
-    def run(self, run_id: str, code: str) -> Result:
-        """Runs a cell and never raises. Its output is written by the time this returns."""
+    def run(self, run_id: str, code: str, prepare: Callable[[], None] | None) -> Result:
+        """Runs a cell and never raises. Its output is written by the time this returns.
+
+        `prepare` runs first, as a part of the cell that a stop can end.
+        """
 
     def on_sigint(self, number: int, frame: FrameType | None) -> None:
         """The SIGINT handler. Outside `run` it does nothing, so a late signal is harmless."""
@@ -66,7 +70,4 @@ class Driven(Protocol):
         """Ends the asyncio tasks and timers of the last cell. False if some would not end."""
 
     def after_promotion(self) -> None:
-        """Called in a promoted checkpoint, after its descriptors were swapped."""
-
-    def own_descriptors(self) -> list[int]:
-        """Descriptors that `after_promotion` renews: they are not swapped."""
+        """Called in a promoted checkpoint, which is another process."""

@@ -59,13 +59,9 @@ class Loop(asyncio.SelectorEventLoop):
     _scheduled: Any
     _selector: Any
     _default_executor: Any
-    _ssock: Any
-    _csock: Any
-    _make_self_pipe: Callable[[], None]
-    _signal_handlers: Any
 
     def __init__(self, describe: Callable[[BaseException], tuple[str, str, str]]) -> None:
-        # An epoll set would be shared with the checkpoint.
+        # An epoll set would add to the cost of every checkpoint.
         super().__init__(selectors.PollSelector())
         self._transports = _Transports()
         self._describe = describe
@@ -80,7 +76,7 @@ class Loop(asyncio.SelectorEventLoop):
         _owner.set(self.cell)
 
     def end_cell(self) -> None:
-        """Idle threads of `asyncio.to_thread` would cost the next cell its checkpoint."""
+        """The next cell's `asyncio.to_thread` gets threads of its own, which its stop can end."""
         executor = self._default_executor
         if isinstance(executor, _Executor) and all(job.done() for job in list(executor.jobs)):
             self._default_executor = None
@@ -269,16 +265,3 @@ class Loop(asyncio.SelectorEventLoop):
             asyncio._set_running_loop(self)
             if task:
                 asyncio._enter_task(self, task)
-
-    def descriptors(self) -> list[int]:
-        return [self._ssock.fileno(), self._csock.fileno()]
-
-    def renew_descriptors(self) -> None:
-        self._selector.unregister(self._ssock.fileno())
-        self._ssock.close()
-        self._csock.close()
-        self._make_self_pipe()
-        if self._signal_handlers:
-            import signal
-
-            signal.set_wakeup_fd(self._csock.fileno())

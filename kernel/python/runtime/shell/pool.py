@@ -1,4 +1,4 @@
-"""The threads behind `parallel`. They end with the call, so they never cost a checkpoint."""
+"""The threads behind `parallel`. They end with the call, so they belong to its cell."""
 
 from __future__ import annotations
 

@@ -67,10 +67,12 @@ class Shell:
         _cell_builtins["__magics__"] = _Lazy(self.magics)
         Finder(adapters.for_shell(self)).install()
 
-    def run(self, run_id: str, code: str) -> Result:
+    def run(self, run_id: str, code: str, prepare: Callable[[], None] | None) -> Result:
         result: Result
         try:
             try:
+                if prepare:
+                    self._with_interrupts(prepare)
                 result = self._with_interrupts(self._run, run_id, code), None
             except BaseException as error:
                 result = None, self._fail(error)
@@ -209,12 +211,6 @@ class Shell:
 
     def after_promotion(self) -> None:
         self._process, self._thread = getpid(), get_ident()
-        if self.own_descriptors():
-            with Pristine():
-                self.loop().renew_descriptors()
-
-    def own_descriptors(self) -> list[int]:
-        return self._loop.descriptors() if self._loop and not self._loop.is_closed() else []
 
     def is_forked(self) -> bool:
         return getpid() != self._process

@@ -311,10 +311,10 @@ impl Driver {
         own_ending.filter(|_| matches!(self.phase, Phase::Running))
     }
 
-    pub(super) fn on_restored(&mut self, sentences: &[String]) {
+    pub(super) fn on_restored(&mut self, sentences: &[String], children: Vec<String>) {
         match replace(&mut self.phase, Phase::Idle) {
             Phase::Restoring(_, restoration) => {
-                let verdict = notes::rolled_back(sentences, &restoration.killed_processes);
+                let verdict = notes::rolled_back(sentences, restoration.killed_processes, children);
                 self.settle(restoration.fate.ending(self.limits), verdict);
             }
             other => self.out_of_turn(other),

@@ -398,7 +398,10 @@ impl Driver {
             FromKernel::Ready => self.on_ready(),
             FromKernel::Done { cell, value, error } => self.on_done(cell, ending(value, error)),
             FromKernel::Unwound { clean, .. } => self.on_unwound(clean),
-            FromKernel::Restored(sentences) => self.on_restored(&sentences),
+            FromKernel::Restored {
+                sentences,
+                children,
+            } => self.on_restored(&sentences, children),
             FromKernel::NoCheckpoint(reason) => self.note_no_checkpoint(reason),
             FromKernel::Stack(stack) => self.report_stack(&stack),
             FromKernel::Phase(title) => sink.into_iter().for_each(|sink| sink.phase(&title)),

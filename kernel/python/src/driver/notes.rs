@@ -4,10 +4,12 @@ use cellkeep_kernel::{CellError, Ending, KernelState, Verdict};
 
 use crate::wire::{CUT_OFF_STATUS, DeathCause, EXHAUSTED_STATUS};
 
-const NAMED_PROCESSES: usize = 5;
-const NAME_CHARS: usize = 40;
+const NAMED_PROCESSES: usize = 8;
+const LISTED_CHILDREN: usize = 64;
+const LISTED_WORDS: usize = 1024;
+const NAME_CHARS: usize = 120;
 /// Of all that a kernel adds to a note.
-const SENTENCES_CHARS: usize = 1500;
+const SENTENCES_BYTES: usize = 8 * 1024;
 /// Helpers of `multiprocessing` and joblib that start again by themselves.
 const UNSEEN_HELPERS: &[&str] = &["resource_tracker", "multiprocessing.forkserver", "loky"];
 
@@ -104,50 +106,76 @@ pub fn not_started() -> Verdict {
     )
 }
 
-/// `sentences` come from the promoted kernel, and `processes` are the older ones that were killed.
-pub fn rolled_back(sentences: &[String], processes: &[String]) -> Verdict {
+/// `killed` are the older processes that the keeper found. The rest comes from the promoted kernel.
+pub fn rolled_back(sentences: &[String], killed: Vec<String>, children: Vec<String>) -> Verdict {
+    let mut processes: Vec<_> = children.into_iter().take(LISTED_CHILDREN).collect();
+    for line in &killed {
+        if let Some(same) = processes.iter().position(|child| child == line) {
+            processes.remove(same);
+        }
+    }
+    processes.splice(..0, killed);
+
     let mut note = String::from(
         "Variables are as they were before this cell; its changes to files and other outside \
          effects stand.",
     );
-    let added = sentences
-        .iter()
-        .flat_map(|sentence| [" ", sentence])
-        .flat_map(str::chars);
-    note.extend(added.filter(|c| !c.is_control()).take(SENTENCES_CHARS));
-
-    let mut names: Vec<String> = Vec::new();
-    for line in processes {
-        let name = format!("`{}`", process_name(line));
-        if !names.contains(&name) && !UNSEEN_HELPERS.iter().any(|helper| line.contains(helper)) {
-            names.push(name);
+    let mut room = SENTENCES_BYTES;
+    for sentence in sentences {
+        if let Some(left) = room.checked_sub(sentence.len() + 1) {
+            room = left;
+            note.push(' ');
+            note.extend(sentence.chars().filter(|c| !c.is_control()));
         }
     }
-    if !names.is_empty() {
-        let more = if names.len() > NAMED_PROCESSES {
-            " and more"
-        } else {
-            ""
-        };
-        names.truncate(NAMED_PROCESSES);
-        note += &format!(
-            " Restart the child processes that you need: {}{more}.",
-            names.join(", ")
-        );
+    if let Some(names) = list_processes(&processes) {
+        note += &format!(" Restart the child processes that you need: {names}.");
     }
     Verdict::new(KernelState::RolledBack, note)
 }
 
+fn list_processes(command_lines: &[String]) -> Option<String> {
+    let mut counts: Vec<(&String, usize)> = Vec::new();
+    let is_helper = |line: &str| UNSEEN_HELPERS.iter().any(|helper| line.contains(helper));
+    for line in command_lines.iter().filter(|line| !is_helper(line)) {
+        match counts.iter_mut().find(|(known, _)| *known == line) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((line, 1)),
+        }
+    }
+    let (named, rest) = counts.split_at(counts.len().min(NAMED_PROCESSES));
+    let names = named.iter().map(|(line, count)| match count {
+        1 => process_name(line),
+        _ => format!("{} ({count} of them)", process_name(line)),
+    });
+    let mut names = names.collect::<Vec<_>>().join(", ");
+    if let more @ 1.. = rest.iter().map(|(_, count)| count).sum::<usize>() {
+        names += &format!(" and {more} more");
+    }
+    Some(names).filter(|names| !names.is_empty())
+}
+
+/// A long command loses words from its middle, since its end is what most often tells it apart.
 fn process_name(command_line: &str) -> String {
     if command_line.contains(" cellkeep-zygote") || command_line.ends_with(" cellkeep-kernel") {
-        return "forked Python workers".into();
+        return "a forked Python worker".into();
     }
-    let program = command_line.split(' ').next().unwrap_or_default();
-    let without_folder = &command_line[program.rfind('/').map_or(0, |slash| slash + 1)..];
-    let printable = without_folder
-        .chars()
-        .map(|c| if c.is_control() { ' ' } else { c });
-    printable.take(NAME_CHARS).collect()
+    let is_gap = |c: char| c == ' ' || c.is_control();
+    let mut words = command_line.split(is_gap).filter(|word| !word.is_empty());
+    let program = words.next().and_then(|path| path.rsplit('/').next());
+    let mut words: Vec<_> = program
+        .into_iter()
+        .chain(words)
+        .take(LISTED_WORDS)
+        .collect();
+    let length = |words: &[&str]| words.iter().map(|it| it.chars().count() + 1).sum::<usize>();
+    if length(&words) > NAME_CHARS {
+        while length(&words) > NAME_CHARS {
+            words.remove(words.len() / 2);
+        }
+        words.insert(words.len().div_ceil(2), "…");
+    }
+    format!("`{}`", words.join(" "))
 }
 
 /// `why` completes "All variables are lost, since ...".

@@ -177,8 +177,13 @@ pub enum FromKernel {
         cell: u64,
         clean: bool,
     },
-    /// From a promoted checkpoint, with sentences on what did not come back.
-    Restored(Vec<String>),
+    /// From a promoted checkpoint.
+    Restored {
+        /// On what did not come back.
+        sentences: Vec<String>,
+        /// The command lines of children that may have ended before the keeper could list them.
+        children: Vec<String>,
+    },
 }
 
 /// The exit status of a kernel that can no longer use its socket.

@@ -6,11 +6,12 @@ mod proc_files;
 mod processes;
 mod sockets;
 
+use std::collections::BTreeSet;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
@@ -45,7 +46,12 @@ pub(crate) fn hand_over(to_keeper: &UnixStream, listener: &OwnedFd) -> io::Resul
 pub(crate) fn start(from_kernel: UnixStream, plan: Plan) -> io::Result<()> {
     spawn(move || {
         if let Some(listener) = take_over(from_kernel) {
-            Arc::new(Judge { listener, plan }).serve();
+            let judge = Judge {
+                listener,
+                plan,
+                connecting: Mutex::default(),
+            };
+            Arc::new(judge).serve();
         }
     })
 }
@@ -71,6 +77,8 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
 struct Judge {
     listener: OwnedFd,
     plan: Plan,
+    /// The threads that have not had the answer to their last `connect`.
+    connecting: Mutex<BTreeSet<u32>>,
 }
 
 type Call = libc::seccomp_notif;
@@ -113,10 +121,28 @@ impl Judge {
 
     fn connect_aside(self: &Arc<Self>, call: Call) {
         let judge = Arc::clone(self);
-        let connect = move || judge.answer(&call, sockets::connect(&judge, &call));
+        // A checkpoint or a signal can have the caller ask again for what is done or under way.
+        let is_repeat = !self.connecting().insert(call.pid);
+        let connect = move || {
+            let outcome = sockets::connect(&judge, &call);
+            let ruling = match outcome.as_ref().err().and_then(Errno::from_io_error) {
+                Some(Errno::ISCONN) if is_repeat => Ok(Ruling::Done),
+                Some(Errno::ALREADY) if is_repeat => Err(Errno::INPROGRESS.into()),
+                _ => outcome,
+            };
+            // Held over the answer, so that the caller's next `connect` is not taken for a repeat.
+            let mut connecting = judge.connecting();
+            if judge.answer(&call, ruling) {
+                connecting.remove(&call.pid);
+            }
+        };
         if Arc::strong_count(self) > MAX_CONNECTING || spawn(connect).is_err() {
             self.answer(&call, Err(Errno::AGAIN.into()));
         }
+    }
+
+    fn connecting(&self) -> MutexGuard<'_, BTreeSet<u32>> {
+        (self.connecting.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 
     /// False once no process has the filter any more.
@@ -126,7 +152,8 @@ impl Judge {
             && !watched[0].revents().contains(PollFlags::HUP)
     }
 
-    fn answer(&self, call: &Call, ruling: io::Result<Ruling>) {
+    /// False if the caller waits no longer.
+    fn answer(&self, call: &Call, ruling: io::Result<Ruling>) -> bool {
         let mut response = libc::seccomp_notif_resp {
             id: call.id,
             val: 0,
@@ -142,15 +169,15 @@ impl Judge {
                 let at_once = self.plan.is_after_linux_5_13();
                 let how = at_once.then_some(libc::SECCOMP_ADDFD_FLAG_SEND);
                 match self.add(call, file.as_fd(), flags.bits(), how.unwrap_or(0), 0) {
-                    Ok(_) if at_once => return,
+                    Ok(_) if at_once => return true,
                     Ok(number) => response.val = number.into(),
                     Err(error) => response.error = errno(error),
                 }
             }
             Err(error) => response.error = errno(error),
         }
-        // SAFETY: this request reads one response. It fails only if the caller waits no longer.
-        let _ = unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
+        // SAFETY: this request reads one response.
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) }.is_ok()
     }
 
     /// Confirms that the caller's id has not passed to another process since the call was made.

@@ -1,58 +1,183 @@
-//! Shared memory, which a fork does not copy.
+//! The memory that a fork does not copy: what is shared, and what is marked to be left out.
 
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
+
+use super::Losses;
 use crate::board;
 use crate::os::read_proc;
 
 type Semaphore = [u8; size_of::<libc::sem_t>()];
 
-#[derive(Default)]
-pub struct SharedMemory {
-    /// Where each named semaphore lies, with its value at the checkpoint.
-    semaphores: Vec<(usize, Semaphore)>,
-    holds_data: bool,
+/// A line of `/proc/self/maps`.
+#[derive(Clone)]
+pub struct Mapping {
+    start: *mut c_void,
+    bytes: usize,
+    offset: u64,
+    access: ProtFlags,
+    pub path: String,
 }
 
-impl SharedMemory {
+impl Mapping {
+    fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.splitn(6, ' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let [start, end] = [start, end].map(|number| usize::from_str_radix(number, 16).ok());
+        let mut access = ProtFlags::empty();
+        let each = [ProtFlags::READ, ProtFlags::WRITE, ProtFlags::EXEC];
+        for (letter, flag) in fields.next()?.bytes().zip(each) {
+            access.set(flag, letter != b'-');
+        }
+        Some(Self {
+            start: start? as *mut c_void,
+            bytes: end? - start?,
+            offset: u64::from_str_radix(fields.next()?, 16).ok()?,
+            access,
+            path: fields.nth(2).unwrap_or_default().trim_start().into(),
+        })
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.access.contains(ProtFlags::WRITE)
+    }
+
+    pub fn is_of(&self, file: &Path) -> bool {
+        self.path == file.to_string_lossy()
+    }
+
+    /// Maps the same part of the same file in its place. With `PRIVATE`, no write reaches the file.
+    pub fn map_again(&self, file: BorrowedFd, sharing: MapFlags) -> rustix::io::Result<()> {
+        let flags = sharing | MapFlags::FIXED | MapFlags::NORESERVE;
+        // SAFETY: it shows the bytes that it showed before.
+        unsafe {
+            mmap(
+                self.start,
+                self.bytes,
+                self.access,
+                flags,
+                file,
+                self.offset,
+            )
+        }
+        .map(drop)
+    }
+
+    /// Has every write fault.
+    pub fn forbid_writing(&self) -> rustix::io::Result<()> {
+        // SAFETY: no Rust value lies there.
+        unsafe { rustix::mm::mprotect(self.start, self.bytes, rustix::mm::MprotectFlags::READ) }
+    }
+
+    fn advise(&self, advice: Advice) -> rustix::io::Result<()> {
+        // SAFETY: callers only say what a fork is to do with it.
+        unsafe { madvise(self.start, self.bytes, advice) }
+    }
+
+    /// Libraries of random numbers mark a page that holds one flag, to learn that they must reseed.
+    /// So they should after a rollback.
+    fn is_fork_detector(&self) -> bool {
+        let is_page = self.bytes == rustix::param::page_size();
+        is_page && self.access.contains(ProtFlags::READ) && {
+            // SAFETY: the page is anonymous and readable, and no thread is at work.
+            let words = unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes / 4) };
+            matches!(words, [0u32..4, rest @ ..] if rest.iter().all(|word| *word == 0))
+        }
+    }
+}
+
+/// How many mappings there were when none was marked. Only the slow `smaps` shows marks, and a new
+/// one all but always changes that number.
+#[derive(Default)]
+pub struct Unmarked(Option<usize>);
+
+pub struct Memory {
+    pub shared: Vec<Mapping>,
+    /// Each named semaphore, with its value at the checkpoint.
+    semaphores: Vec<(*mut Semaphore, Semaphore)>,
+    /// Each with the advice that lifts its mark, and the advice that sets it.
+    marked: Vec<(Mapping, Advice, Advice)>,
+}
+
+impl Memory {
     /// The error says why no checkpoint is safe.
-    pub fn survey() -> Result<Self, String> {
-        let mut found = Self::default();
+    pub fn survey(unmarked: &mut Unmarked) -> Result<Self, String> {
         let maps = read_proc("/proc/self/maps");
         if maps.is_empty() {
             return Err("the kernel cannot read /proc/self/maps".into());
         }
+        let (mut shared, mut semaphores, mut count) = (Vec::new(), Vec::new(), 0);
         for line in maps.lines() {
-            let mut fields = line.splitn(6, ' ');
-            let (range, access) = (fields.next().unwrap_or_default(), fields.next());
-            if !matches!(access, Some("rw-s" | "rwxs" | "-w-s")) {
+            count += 1;
+            let is_shared = line.split(' ').nth(1).is_some_and(|it| it.ends_with('s'));
+            let Some(mapping) = is_shared.then(|| Mapping::parse(line)).flatten() else {
                 continue;
-            }
-            let path = fields.nth(3).unwrap_or_default().trim_start();
-            let start = range.split_once('-').map(|(start, _)| start);
-            let start = start.and_then(|start| usize::from_str_radix(start, 16).ok());
-            match (path.strip_suffix(" (deleted)"), start) {
-                (Some(name), _) if name.strip_prefix("/memfd:") == Some(board::NAME) => {}
-                (Some(name), Some(start)) if name.starts_with("/dev/shm/sem.") => {
-                    // SAFETY: the C library mapped a semaphore there, and no thread is at work.
-                    let value = unsafe { (start as *const Semaphore).read_volatile() };
-                    found.semaphores.push((start, value));
-                }
-                // Without a name, there is no file to damage.
-                (Some(_), _) => found.holds_data = true,
-                (None, _) => return Err(format!("{path} is mapped into memory for writing")),
+            };
+            let nameless = mapping.path.strip_suffix(" (deleted)").unwrap_or_default();
+            if nameless.starts_with("/dev/shm/sem.") && mapping.is_writable() {
+                let semaphore = mapping.start.cast::<Semaphore>();
+                // SAFETY: the C library mapped a semaphore there, and no thread is at work.
+                semaphores.push((semaphore, unsafe { semaphore.read_volatile() }));
+            } else if nameless.strip_prefix("/memfd:") != Some(board::NAME) {
+                shared.push(mapping);
             }
         }
-        Ok(found)
+        // A kernel's first checkpoint comes before any cell.
+        let is_unchanged = unmarked.0.is_none_or(|before| before == count);
+        let marked = if is_unchanged { Vec::new() } else { marked() };
+        unmarked.0 = Some(if marked.is_empty() { count } else { 0 });
+        Ok(Self {
+            shared,
+            semaphores,
+            marked,
+        })
     }
 
-    /// A killed cell may have held a `multiprocessing` lock. All others who shared it are gone.
-    pub fn restore_semaphores(&self) {
+    /// Does `fork` with the marks lifted, so that it copies everything.
+    pub fn wholly<T>(&self, fork: impl FnOnce() -> T) -> Result<T, String> {
+        let mut marked = self.marked.iter();
+        let stuck = marked.find(|(mapping, lift, _)| mapping.advise(*lift).is_err());
+        let forked = match stuck {
+            Some((device, ..)) => Err(format!("the memory of {} cannot be copied", device.path)),
+            None => Ok(fork()),
+        };
+        for (mapping, _, mark) in &self.marked {
+            let _ = mapping.advise(*mark);
+        }
+        forked
+    }
+
+    pub fn restore(&self, losses: &mut Losses) {
+        // A killed cell may have held a `multiprocessing` lock. All others who shared it are gone.
         for (address, value) in &self.semaphores {
             // SAFETY: the copy has run no code since `survey`, so the mapping is still there.
-            unsafe { (*address as *mut Semaphore).write_volatile(*value) };
+            unsafe { address.write_volatile(*value) };
+        }
+        let is_nameless = |it: &Mapping| it.is_writable() && it.path.ends_with(" (deleted)");
+        losses.shared_memory = self.shared.iter().any(is_nameless);
+    }
+}
+
+fn marked() -> Vec<(Mapping, Advice, Advice)> {
+    let smaps = read_proc("/proc/self/smaps");
+    let (mut found, mut heading) = (Vec::new(), "");
+    for line in smaps.lines() {
+        if !line.starts_with(|first: char| first.is_ascii_uppercase()) {
+            heading = line;
+        } else if let Some(flags) = line.strip_prefix("VmFlags:") {
+            let mapping = || Mapping::parse(heading);
+            if flags.contains(" dc") {
+                found.extend(mapping().map(|it| (it, Advice::LinuxDoFork, Advice::LinuxDontFork)));
+            }
+            // A droppable page may be wiped at any time.
+            if flags.contains(" wf") && !flags.contains(" dp") {
+                let data = mapping().filter(|it| !it.is_fork_detector());
+                found.extend(data.map(|it| (it, Advice::LinuxKeepOnFork, Advice::LinuxWipeOnFork)));
+            }
         }
     }
-
-    pub fn holds_data(&self) -> bool {
-        self.holds_data
-    }
+    found
 }

@@ -1,11 +1,15 @@
 //! The keeper: the parent of a kernel and its checkpoint, and the heir of all their orphans.
 //!
 //! It runs no Python and stays outside the sandbox. It signals, kills and promotes when the manager
-//! says so, enforces the limits, and ends every descendant when the manager's socket closes.
+//! says so, freezes threads for a checkpoint, enforces the limits, and ends every descendant when
+//! the manager's socket closes.
 
+mod freezer;
 mod limits;
 mod serve;
+mod tracee;
 mod tree;
+mod waits;
 
 use std::fs::File;
 use std::io;
@@ -16,6 +20,8 @@ use cellkeep_sandbox::Outline;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+#[allow(unused_imports, reason = "only the guest uses it")]
+pub use self::tree::child_commands;
 use crate::board::Board;
 use crate::os::{self, SignalSet};
 use crate::wire::{self, FrameReader, FromKeeper, ToKeeper};
@@ -79,6 +85,7 @@ fn start_kernel(
     let cage = plan.enter(outlined).map_err(io::Error::other)?;
     let board_file = Board::create()?;
     let (dump_reader, dump_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+    let freezer = freezer::Freezer::new()?;
 
     // SAFETY: the keeper has one thread until `supervise`.
     let Some(kernel) = (unsafe { os::fork() })? else {
@@ -87,6 +94,7 @@ fn start_kernel(
         layout::place(0, layout::EMPTY)?;
         layout::place(control, layout::CONTROL)?;
         layout::place(dump_writer, layout::DUMP)?;
+        layout::place(freezer.kernels_end.as_fd(), layout::FREEZER)?;
         layout::place(board_file, layout::BOARD)?;
         layout::place(File::open("/proc/loadavg")?, layout::LOADAVG)?;
         cage.confine().map_err(io::Error::other)?;
@@ -103,7 +111,8 @@ fn start_kernel(
     let _ = rustix::thread::set_name(c"kernel-keeper");
     let served = cage.supervise().map_err(io::Error::other).and_then(|()| {
         let watch = limits::Watch::new(plan.memory_mb, plan.max_processes);
-        serve::Keeper::new(manager, Board::map(board_file)?, kernel, dump_reader, watch)?.serve();
+        let board = Board::map(board_file)?;
+        serve::Keeper::new(manager, board, kernel, dump_reader, watch)?.serve(freezer);
         Ok(())
     });
     tree::kill_all_but(None, |_, _| {});

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Manager;
+use super::freezer::Freezer;
 use super::limits::{Finding, Memory, Watch};
 use super::tree::{self, Process};
 use crate::board::{self, Board};
@@ -63,7 +64,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// Returns when the manager has closed its socket.
-    pub fn serve(mut self) {
+    pub fn serve(mut self, mut freezer: Freezer) {
         loop {
             loop {
                 match self.manager.next_request() {
@@ -72,13 +73,13 @@ impl<'a> Keeper<'a> {
                     Err(_) => return,
                 }
             }
+            freezer.serve(self.kernel, &mut || self.enforce_limits());
             self.reap();
-            if self.watch.until_next_look().is_zero() {
-                self.enforce_limits();
-            }
+            self.enforce_limits();
             let mut watched = [
                 PollFd::new(&self.manager.socket, PollFlags::IN),
                 PollFd::new(&self.child_ended, PollFlags::IN),
+                PollFd::new(&freezer.requests, PollFlags::IN),
             ];
             let _ = poll(&mut watched, Some(&timespec(self.watch.until_next_look())));
         }
@@ -243,6 +244,9 @@ impl<'a> Keeper<'a> {
     }
 
     fn enforce_limits(&mut self) {
+        if !self.watch.until_next_look().is_zero() {
+            return;
+        }
         let (checkpoint, running) = (self.checkpoint(), self.board.is_running());
         let room_before = self.board.begin_count();
         let (finding, room) = self.watch.look(checkpoint, self.kernel.filter(|_| running));

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use rustix::process::{WaitOptions, wait};
 
+use super::freezer;
+use super::tracee::Tracee;
 use crate::board::CHECKPOINT_NAME;
 use crate::os::{self, SignalSet, list_proc, read_proc};
 use crate::socket::timespec;
@@ -14,6 +16,13 @@ use crate::wire::DeathCause;
 /// Some builds of Linux lack these lists; then all of `/proc` has to be searched.
 static LISTS_CHILDREN: LazyLock<bool> =
     LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+
+/// The manager shortens a command further, by whole words.
+const COMMAND_CHARS: usize = 4096;
+
+/// Waits for nothing. With `__WALL`, since a cell may give its children any exit signal.
+pub const ANY_CHILD: WaitOptions =
+    WaitOptions::NOHANG.union(WaitOptions::from_bits_retain(libc::__WALL as u32));
 
 pub struct Process {
     pub pid: i32,
@@ -28,6 +37,8 @@ pub struct Process {
     /// Its own and that of the children that it has waited for.
     pub cpu_ticks: u64,
     pub resident_pages: u64,
+    /// Where it last ran.
+    pub processor: usize,
 }
 
 impl Process {
@@ -49,6 +60,7 @@ impl Process {
             start_tick: field(22)? as u64,
             cpu_ticks: (14..=17).filter_map(field).sum::<i64>() as u64,
             resident_pages: field(24)? as u64,
+            processor: field(39)? as usize,
         })
     }
 
@@ -58,7 +70,12 @@ impl Process {
 
     pub fn command_line(&self) -> String {
         let words = read_proc(&format!("/proc/{}/cmdline", self.pid));
-        words.replace('\0', " ").trim().chars().take(200).collect()
+        words
+            .replace('\0', " ")
+            .trim()
+            .chars()
+            .take(COMMAND_CHARS)
+            .collect()
     }
 }
 
@@ -85,6 +102,11 @@ pub fn own_children() -> Vec<Process> {
     found.map(|(_, child)| child).collect()
 }
 
+pub fn child_commands() -> Vec<String> {
+    let lines = own_children().into_iter().map(|child| child.command_line());
+    lines.filter(|line| !line.is_empty()).collect()
+}
+
 /// `roots` and their descendants, parents first. It ends even if they fork faster than it reads.
 pub fn families(mut roots: Vec<Process>, at_most: usize) -> Vec<Process> {
     let mut next = 0;
@@ -98,14 +120,17 @@ pub fn families(mut roots: Vec<Process>, at_most: usize) -> Vec<Process> {
 
 /// Collects the children that have ended.
 pub fn reap(mut ended: impl FnMut(i32, DeathCause)) {
-    // __WALL: a cell may give its children any exit signal.
-    let options = WaitOptions::NOHANG | WaitOptions::from_bits_retain(libc::__WALL as u32);
-    while let Ok(Some((pid, status))) = wait(options) {
+    while let Ok(Some((pid, status))) = wait(ANY_CHILD) {
+        let pid = pid.as_raw_nonzero().get();
+        if let Some(thread) = Tracee::new(pid, status) {
+            freezer::release_latecomer(thread);
+            continue;
+        }
         let cause = match status.terminating_signal() {
             Some(signal) => DeathCause::Signal(signal),
             None => DeathCause::Exit(status.exit_status().unwrap_or_default()),
         };
-        ended(pid.as_raw_nonzero().get(), cause);
+        ended(pid, cause);
     }
 }
 

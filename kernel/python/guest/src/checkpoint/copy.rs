@@ -1,0 +1,210 @@
+//! One checkpoint's life: it is made, sleeps, and most often leaves without having woken.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::SeqCst;
+
+use pyo3::prelude::*;
+use rustix::process::{Signal, set_parent_process_death_signal, setpgid};
+use rustix::thread::{futex, name, set_name};
+
+use super::descriptors::{Descriptor, Descriptors, Watched};
+use super::fork::{self, ExitRecords};
+use super::mappings::{Memory, Unmarked};
+use super::threads::{self, Activity, Frozen};
+use super::timers::Timers;
+use super::{identity, revival, running_loops, stdio};
+use crate::board::{self, Board, CHECKPOINT_NAME, PROMOTE};
+use crate::keeper::child_commands;
+use crate::link;
+use crate::os::{self, SignalSet, field, read_proc};
+use crate::wire::FromKernel;
+
+/// How a promoted checkpoint differs from the kernel that it was: `Losses` of `_guest.pyi`.
+#[derive(Default, IntoPyObject)]
+pub struct Losses {
+    pub dead_files: Vec<OsString>,
+    pub changed_files: Vec<(RawFd, OsString)>,
+    pub connections: Vec<String>,
+    pub shared_memory: bool,
+    pub old_process: i32,
+    pub thread_ids: Vec<(i32, i32)>,
+}
+
+/// What the kernel keeps, to learn whether it has moved on from its checkpoint.
+#[derive(Clone)]
+pub struct Baseline {
+    pub files: Vec<Watched>,
+    /// `None` without other threads.
+    pub threads: Option<Activity>,
+}
+
+pub enum Side {
+    Kernel(Baseline),
+    /// The copy, once it has been promoted and its threads run.
+    Promoted(Box<Waking>),
+}
+
+/// What is left to do once Python has been told of its losses.
+pub struct Waking {
+    losses: Losses,
+    timers: Timers,
+    children: Vec<String>,
+}
+
+pub struct Copier {
+    pub board: &'static Board,
+    pub max_mb: u64,
+    pub unmarked: Unmarked,
+}
+
+impl Copier {
+    /// The error says why there is no checkpoint.
+    pub fn copy(&mut self, runtime: &Bound<'_, PyAny>, order: u32) -> Result<Side, String> {
+        let open = Descriptor::list()?;
+        let pythons = flush(runtime, &open)?;
+        self.check_size()?;
+        let has_threads = threads::has_others();
+        let listed = (open.is_empty() && !has_threads).then_some(open);
+
+        let mask = SignalSet::all().apply(libc::SIG_SETMASK);
+        let inbox = link::Held::new();
+        let side = match has_threads {
+            false => self.fork(order, None, listed, &pythons),
+            true => Frozen::new().and_then(|it| self.fork(order, Some(&it), listed, &pythons)),
+        };
+        match &side {
+            Ok(Side::Promoted(waking)) => {
+                inbox.take_over();
+                running_loops::adopt(runtime.py(), waking.losses.old_process);
+            }
+            _ => drop(inbox),
+        }
+        mask.apply(libc::SIG_SETMASK);
+        // The clones move what lasts off the spare heap.
+        match side {
+            Ok(Side::Kernel(baseline)) => Ok(Side::Kernel(baseline.clone())),
+            Err(reason) => Err(reason.clone()),
+            promoted => promoted,
+        }
+    }
+
+    fn check_size(&self) -> Result<(), String> {
+        // The peak is quicker to learn.
+        if os::usage(libc::RUSAGE_SELF).ru_maxrss as u64 <= self.max_mb.saturating_mul(1024) {
+            return Ok(());
+        }
+        let kilobytes = field(&read_proc("/proc/self/status"), "RssAnon:")
+            .ok_or("the kernel cannot read /proc/self, perhaps for lack of descriptors")?;
+        if kilobytes > self.max_mb.saturating_mul(1024) {
+            return Err(format!(
+                "the kernel holds {} MiB, more than rollbackMaxMb ({})",
+                kilobytes.div_ceil(1024),
+                self.max_mb
+            ));
+        }
+        Ok(())
+    }
+
+    /// Calls no Python, and nothing of the C library's that takes a lock.
+    fn fork(
+        &mut self,
+        order: u32,
+        frozen: Option<&Frozen>,
+        listed: Option<Vec<Descriptor>>,
+        pythons: &[RawFd],
+    ) -> Result<Side, String> {
+        let (board, process) = (self.board, os::pid());
+        let memory = Memory::survey(&mut self.unmarked)?;
+        let open = listed.map_or_else(Descriptor::list, Ok)?;
+        let descriptors = Descriptors::survey(open, pythons, &memory.shared)?;
+        let timers = Timers::survey();
+        let children = descriptors.may_lead_to_child().then(child_commands);
+
+        (board.checkpoint_after).store(board.ended.load(SeqCst), SeqCst);
+        let failed = |error| format!("the kernel could not fork: {error}");
+        let records = ExitRecords::find().map_err(failed)?;
+        // SAFETY: the copy keeps to this function's rule until it has started the threads.
+        let forked = memory.wholly(|| unsafe { fork::sibling(records) })?;
+        if let Some(copy) = forked.map_err(failed)? {
+            board.checkpoint_pid.store(copy, SeqCst);
+            // A thread that closes a port or a pipe must find it free.
+            if frozen.is_some() && descriptors.are_any() {
+                super::await_parked(board);
+            }
+            return Ok(Side::Kernel(Baseline {
+                files: descriptors.watched(),
+                threads: frozen.map(Frozen::activity_at_rest),
+            }));
+        }
+
+        // A cell's signal to its own group must not reach the copy.
+        let _ = setpgid(None, None);
+        let own_name = name();
+        let _ = set_name(CHECKPOINT_NAME);
+        descriptors.let_go();
+        let _ = set_parent_process_death_signal(Some(Signal::KILL));
+        board::announce(&board.parked, order);
+        sleep_until_promoted(board, order);
+
+        let _ = own_name.and_then(|name| set_name(&name));
+        while SignalSet::all().take_pending() {}
+        let mut losses = Losses {
+            old_process: process,
+            ..Losses::default()
+        };
+        memory.restore(&mut losses);
+        descriptors.restore(&mut losses);
+        // SAFETY: the threads start only after this.
+        unsafe { identity::keep(process, records) };
+        if let Some(frozen) = frozen {
+            // SAFETY: this is the copy for which they were frozen.
+            let started = unsafe { revival::start(&frozen.images, records) };
+            losses.thread_ids = started.unwrap_or_else(|_| os::exit(1));
+        }
+        Ok(Side::Promoted(Box::new(Waking {
+            losses,
+            timers,
+            children: children.unwrap_or_default(),
+        })))
+    }
+}
+
+impl Waking {
+    /// Returns what the manager is to be told.
+    pub fn finish(self, runtime: &Bound<'_, PyAny>) -> PyResult<FromKernel> {
+        let thread_ids = self.losses.thread_ids.clone();
+        let sentences = runtime.call_method1("after_promotion", (self.losses,))?;
+        self.timers.restore(&thread_ids);
+        revival::finish();
+        Ok(FromKernel::Restored {
+            sentences: sentences.extract()?,
+            children: self.children,
+        })
+    }
+}
+
+/// What a buffer holds at the checkpoint could be written by both the kernel and its copy.
+/// Returns the descriptors of Python's own file objects.
+fn flush(runtime: &Bound<'_, PyAny>, open: &[Descriptor]) -> Result<Vec<RawFd>, String> {
+    let writers: Vec<_> = open.iter().filter_map(Descriptor::as_file_writer).collect();
+    if writers.is_empty() {
+        return Ok(writers);
+    }
+    stdio::flush(&writers);
+    let pythons = runtime.call_method1("flush_files", (writers,));
+    (pythons.and_then(|pythons| pythons.extract()))
+        .map_err(|error| format!("its open files could not be flushed ({error})"))
+}
+
+fn sleep_until_promoted(board: &Board, order: u32) {
+    loop {
+        match board.order.load(SeqCst) {
+            now if now == order => {
+                _ = futex::wait(&board.order, futex::Flags::empty(), order, None)
+            }
+            now if now == order | PROMOTE => return,
+            _ => os::exit(0),
+        }
+    }
+}

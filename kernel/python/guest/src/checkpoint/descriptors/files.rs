@@ -1,0 +1,333 @@
+//! Files, which are opened again as they were.
+//!
+//! A database keeps parts of its files in memory, and after a rollback that memory is old. So a
+//! file that is locked, or that a native library writes at random, is *guarded*: with its side
+//! files it comes back only if none of them has changed. Otherwise all of them stay dead.
+
+use std::hash::Hasher;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::fs::{
+    AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat, fstat, open, seek, stat, statat, tell,
+};
+use rustix::io::{pread, retry_on_intr};
+use rustix::mm::MapFlags;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::Descriptor;
+use super::fence::{self, SideFiles};
+use super::locks::Lock;
+use crate::checkpoint::Losses;
+use crate::checkpoint::mappings::Mapping;
+use crate::layout::borrow;
+
+/// A write through a mapping may leave a file's times alone, so its contents are compared. One
+/// that is larger counts as changed, which for an unlocked file only has it named.
+const COMPARED_BYTES: i64 = 1 << 20;
+const COMPARED_BYTES_IF_LOCKED: i64 = 256 << 20;
+/// Longer than a tick of Linux's coarse clock, and the tick of the coarsest file system.
+const TICK: Duration = Duration::from_millis(20);
+const COARSEST_TICK: Duration = Duration::from_secs(2);
+/// Whenever SQLite takes a lock it checks what it has in memory, so without one it is never stale.
+const SQLITE_HEADER: &[u8; 16] = b"SQLite format 3\0";
+
+#[derive(Default)]
+pub struct Files {
+    all: Vec<File>,
+    /// Every change after the checkpoint has this time or a later one.
+    settled_at: Duration,
+}
+
+struct File {
+    descriptor: Descriptor,
+    path: PathBuf,
+    position: Option<u64>,
+    locks: Vec<Lock>,
+    mappings: Vec<Mapping>,
+    /// Whether a file object of Python's writes it, which holds nothing back once it is flushed.
+    is_pythons: bool,
+    digest: Option<u64>,
+}
+
+/// A file that a checkpoint is not to outlast a change of.
+#[derive(Clone, Copy)]
+pub struct Watched(RawFd, Stamp);
+
+impl Watched {
+    pub fn has_changed(&self) -> bool {
+        fstat(borrow(self.0)).map(|now| Stamp::of(&now)) != Ok(self.1)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    size: i64,
+    links: u64,
+    changed_at: Duration,
+}
+
+impl Stamp {
+    #[allow(clippy::unnecessary_cast, reason = "processors differ in these types")]
+    fn of(file: &Stat) -> Self {
+        Self {
+            size: file.st_size,
+            links: file.st_nlink as u64,
+            changed_at: Duration::new(file.st_ctime as u64, file.st_ctime_nsec as u32),
+        }
+    }
+}
+
+impl Files {
+    pub fn add(&mut self, descriptor: Descriptor, path: PathBuf, pythons: bool, all: &[Mapping]) {
+        let mut file = File {
+            descriptor,
+            position: tell(descriptor.fd()).ok(),
+            locks: descriptor
+                .details()
+                .lines()
+                .filter_map(Lock::parse)
+                .collect(),
+            mappings: all.iter().filter(|it| it.is_of(&path)).cloned().collect(),
+            path,
+            is_pythons: pythons,
+            digest: None,
+        };
+        if file.is_written_in_memory() && !file.is_shared_table() {
+            file.digest = file.digest();
+        }
+        self.all.push(file);
+    }
+
+    pub fn add_twin(&mut self, first: RawFd, is_pythons: bool) {
+        let found = self.all.iter_mut().find(|it| it.descriptor.number == first);
+        found.into_iter().for_each(|it| it.is_pythons |= is_pythons);
+    }
+
+    /// Each guarded file, followed by those of its side files that are open.
+    fn groups(&self) -> Vec<Vec<&File>> {
+        let guarded = self.all.iter().filter(|file| file.is_guarded());
+        let group = |first| {
+            let others = self.all.iter().filter(|it| File::goes_with(it, first));
+            std::iter::once(first).chain(others).collect()
+        };
+        guarded.map(group).collect()
+    }
+
+    pub fn watched(&self) -> Vec<Watched> {
+        let files = self.groups().into_iter().flatten();
+        let files = files.filter(|file| !file.is_shared_table());
+        let watch = |file: &File| Watched(file.descriptor.number, file.stamp());
+        files.map(watch).collect()
+    }
+
+    /// File times move in ticks, so a write in the tick of the one before would not show.
+    pub fn settle(&mut self) {
+        let now = || Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default();
+        let mut latest = Duration::ZERO;
+        for file in self.groups().into_iter().flatten() {
+            let folder = file.path.parent().and_then(|folder| stat(folder).ok());
+            for stamp in folder.iter().map(Stamp::of).chain([file.stamp()]) {
+                // A time that lies ahead is another machine's.
+                if stamp.changed_at < now() + TICK {
+                    latest = latest.max(stamp.changed_at);
+                }
+            }
+        }
+        while now() <= latest {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        self.settled_at = now();
+    }
+
+    /// A mapping keeps its descriptor's `flock` alive, so it is moved to a descriptor of its own.
+    pub fn let_go(&self) {
+        for file in self.all.iter().filter(|file| !file.mappings.is_empty()) {
+            let Ok(own) = file.open() else { continue };
+            for mapping in &file.mappings {
+                let _ = mapping.map_again(own.as_fd(), MapFlags::SHARED);
+            }
+        }
+    }
+
+    pub fn restore(self, losses: &mut Losses) {
+        // Closing any descriptor of a file drops the process's locks on it, so those come second.
+        let mut dead: Vec<_> = (self.all.iter())
+            .filter(|it| it.reopen().is_err())
+            .collect();
+        dead.extend(self.all.iter().filter(|file| file.lock().is_err()));
+        let is_among =
+            |file: &File, files: &[&File]| files.iter().any(|it| std::ptr::eq(*it, file));
+        let mut stale = Vec::new();
+        for group in self.groups() {
+            let is_spoilt = |file: &&File| is_among(file, &dead) || self.has_changed(file);
+            if group.iter().any(is_spoilt) || self.has_new_side_file(group[0]) {
+                stale.push(group);
+            }
+        }
+        let mut sides = Vec::new();
+        for group in stale {
+            group.iter().for_each(|file| file.kill());
+            if !group[0].is_pythons {
+                fence::guard(&group[0].descriptor);
+            }
+            sides.extend(group.iter().filter(|it| it.path != group[0].path).copied());
+            dead.extend(group);
+        }
+        for file in self.all.iter().filter(|file| file.stamp().links > 0) {
+            let (number, path) = (file.descriptor.number, file.path.as_os_str().to_owned());
+            if is_among(file, &dead) {
+                losses
+                    .dead_files
+                    .extend((!is_among(file, &sides)).then_some(path));
+            } else if file.is_regular_writer() && self.has_changed(file) {
+                losses.changed_files.push((number, path));
+            }
+        }
+    }
+
+    fn has_changed(&self, file: &File) -> bool {
+        let (Ok(now), before) = (fstat(file.descriptor.fd()), file.stamp()) else {
+            return true;
+        };
+        let now = Stamp::of(&now);
+        if file.is_shared_table() {
+            return (now.size, now.links) != (before.size, before.links);
+        }
+        let is_in_doubt = before.changed_at.subsec_nanos() == 0
+            && before.changed_at + COARSEST_TICK > self.settled_at;
+        let is_rewritten = || file.digest.is_none() || file.digest != file.digest();
+        now != before || is_in_doubt || (file.is_written_in_memory() && is_rewritten())
+    }
+
+    /// A database may have begun its log since, and committed to that alone.
+    fn has_new_side_file(&self, file: &File) -> bool {
+        let Some(sides) = file.side_files() else {
+            return false;
+        };
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+        let Ok(folder) = open(sides.folder, flags, Mode::empty()) else {
+            return false;
+        };
+        let mut entries = Dir::read_from(&folder).into_iter().flatten().flatten();
+        entries.any(|entry| {
+            let name = entry.file_name();
+            let is_new = |side: Stat| {
+                Stamp::of(&side).changed_at >= self.settled_at
+                    && !self.all.iter().any(|open| open.descriptor.is_of(&side))
+            };
+            sides.include(name.to_bytes())
+                && statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_new)
+        })
+    }
+}
+
+impl File {
+    fn stamp(&self) -> Stamp {
+        Stamp::of(&self.descriptor.stat)
+    }
+
+    fn is_regular_writer(&self) -> bool {
+        self.descriptor.as_file_writer().is_some()
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.position == Some(self.stamp().size as u64)
+    }
+
+    fn is_written_in_memory(&self) -> bool {
+        self.mappings.iter().any(Mapping::is_writable)
+    }
+
+    /// Processes that share such a table, as SQLite's `-shm` is, all write it even to read.
+    fn is_shared_table(&self) -> bool {
+        let is_shared = !self.locks.is_empty() && !self.locks.iter().any(|it| it.is_exclusive);
+        is_shared && self.is_written_in_memory() && !self.is_pythons
+    }
+
+    fn is_guarded(&self) -> bool {
+        let access = self.descriptor.flags & (OFlags::ACCMODE | OFlags::APPEND);
+        let is_written_at_random = access == OFlags::RDWR
+            && !(self.is_pythons || self.is_at_end() || self.is_written_in_memory());
+        self.descriptor.kind() == FileType::RegularFile
+            && (!self.locks.is_empty() || (is_written_at_random && !self.is_sqlite()))
+    }
+
+    fn is_sqlite(&self) -> bool {
+        let mut header = [0; SQLITE_HEADER.len()];
+        pread(self.descriptor.fd(), &mut header, 0).is_ok() && header == *SQLITE_HEADER
+    }
+
+    fn side_files(&self) -> Option<SideFiles<'_>> {
+        SideFiles::of(&self.path).filter(|_| !self.is_pythons)
+    }
+
+    /// Another descriptor of a guarded file goes with it too, unless it is Python's.
+    fn goes_with(&self, guarded: &Self) -> bool {
+        let is_side = |sides: SideFiles| sides.include_path(&self.path);
+        !(self.is_pythons || std::ptr::eq(self, guarded))
+            && (self.descriptor.is_of(&guarded.descriptor.stat)
+                || guarded.side_files().is_some_and(is_side))
+    }
+
+    fn digest(&self) -> Option<u64> {
+        let most = match self.locks.is_empty() {
+            true => COMPARED_BYTES,
+            false => COMPARED_BYTES_IF_LOCKED,
+        };
+        let mut buffer = (self.stamp().size <= most).then(|| vec![0; 64 * 1024])?;
+        let (mut digest, mut done) = (twox_hash::XxHash64::default(), 0);
+        while done < self.stamp().size as u64 {
+            let count = pread(self.descriptor.fd(), &mut buffer[..], done).ok();
+            let count = count.filter(|count| *count > 0)?;
+            digest.write(&buffer[..count]);
+            done += count as u64;
+        }
+        Some(digest.finish())
+    }
+
+    /// It does not wait, as it might for the other end of a FIFO.
+    fn open(&self) -> rustix::io::Result<OwnedFd> {
+        let kept = self.descriptor.flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::SYNC);
+        let flags = kept | OFlags::NONBLOCK | OFlags::NOCTTY;
+        retry_on_intr(|| open(self.descriptor.link(), flags, Mode::empty()))
+    }
+
+    fn reopen(&self) -> io::Result<()> {
+        if matches!(
+            self.descriptor.kind(),
+            FileType::CharacterDevice | FileType::BlockDevice
+        ) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let file = self.open()?;
+        match self.position {
+            // It goes on after what the undone cell wrote, which stands.
+            Some(_) if self.is_regular_writer() && self.is_at_end() => {
+                seek(&file, SeekFrom::End(0))?
+            }
+            Some(position) => seek(&file, SeekFrom::Start(position))?,
+            None => 0,
+        };
+        self.descriptor.restore(file)
+    }
+
+    fn lock(&self) -> io::Result<()> {
+        (self.locks.iter()).try_for_each(|lock| lock.take(self.descriptor.fd()))
+    }
+
+    fn kill(&self) {
+        let readable =
+            retry_on_intr(|| open(self.descriptor.link(), OFlags::RDONLY, Mode::empty()));
+        for mapping in self.mappings.iter().filter(|it| it.is_writable()) {
+            let private = |file: &OwnedFd| mapping.map_again(file.as_fd(), MapFlags::PRIVATE);
+            let private = readable.as_ref().map_err(|error| *error).and_then(private);
+            if private.or_else(|_| mapping.forbid_writing()).is_err() {
+                crate::os::exit(1);
+            }
+        }
+        self.descriptor.disable();
+    }
+}

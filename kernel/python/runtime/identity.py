@@ -1,0 +1,47 @@
+"""Keeps Python code from taking a promoted checkpoint for the child of a fork.
+
+Many libraries note `os.getpid()`, and refuse to work once it differs. So it gives the real id,
+which can be passed to Linux, as a number that also equals each id that the kernel has had.
+"""
+
+from __future__ import annotations
+
+from posix import getpid as _real_id
+from sys import modules
+from types import ModuleType
+
+_ids: set[int] = set()
+_current = 0
+
+
+class ProcessId(int):
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        is_ours = isinstance(other, int) and int(other) in _ids
+        return is_ours or super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+
+def getpid() -> int:
+    """Return the current process id."""
+    real = _real_id()
+    return ProcessId(real) if real == _current else real
+
+
+def keep(old_id: int) -> None:
+    global _current
+    if not _ids:
+        getpid.__module__ = "posix"
+        for module in list(modules.values()):
+            if type(module) is ModuleType and vars(module).get("getpid") is _real_id:
+                vars(module)["getpid"] = getpid
+    _current = _real_id()
+    _ids.update((old_id, _current))
