@@ -11,6 +11,17 @@ from wire import cellkeep
 HOLD = {"py": "held = b'x' * {}", "js": "globalThis.held = new Uint8Array({}).fill(1); 0"}
 LANGUAGES = {"py": "Python", "js": "JavaScript"}
 SIZES = {"10 MB": 10**7, "100 MB": 10**8, "1 GB": 10**9}
+COMPANY = {
+    "with 8 idle threads": (
+        "from concurrent.futures import ThreadPoolExecutor; from threading import Barrier\n"
+        "pool = ThreadPoolExecutor(8); list(pool.map(Barrier.wait, [Barrier(8)] * 8))"
+    ),
+    "with pandas and a million rows": "import pandas; rows = pandas.DataFrame({'n': range(10**6)})",
+    "with a log and a database open": (
+        "import sqlite3; log, db = open('log', 'a'), sqlite3.connect('a.db')\n"
+        "db.execute('pragma journal_mode=wal'); db.execute('create table t(n)')"
+    ),
+}
 TOOL_CALLS = {
     "py": "for n in range(100): tool.echo({'n': n})",
     "js": "for (let n = 0; n < 100; n++) await tool.echo({ n })",
@@ -27,6 +38,11 @@ def checkpoints() -> Iterator[Row]:
     with cellkeep() as ours:
         ours.add("py")
         yield Row("Python `1+1` back to back, rollback on", repeat(partial(ours.add, "py"), 2000))
+    for label, code in COMPANY.items():
+        with cellkeep() as ours:
+            ours.run("py", code)
+            assert "noCheckpoint" not in ours.run("py", "1")
+            yield Row(f"The same {label}", repeat(partial(ours.add, "py"), 500))
     for language, title in LANGUAGES.items():
         for label, size in SIZES.items():
             with cellkeep("--memory-mb", "4000", "--rollback-max-mb", "2000") as ours:

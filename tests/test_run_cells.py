@@ -26,9 +26,11 @@ def test_the_tour_runs_from_any_folder_and_leaves_nothing(runs, workspace, tmp_p
         "1066 rides in four years",
         "cancelled at its hard limit of 2 s, as expected",
         "{'Harbour': 341, 'Market': 284, 'Observatory': 103}",
+        "the clerk counts 233 rides on Monday",
         "SIGSEGV",
         "rolled back",
         "9 rows; the busiest was Harbour on Wed",
+        "the clerk counts 250 rides on Monday",
         "7 completed, 2 failed as expected",
     ]:
         assert text in rest, run.stdout

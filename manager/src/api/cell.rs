@@ -118,7 +118,7 @@ pub struct Cell {
     /// Why earlier variables are gone, if no earlier cell reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel_replaced: Option<String>,
-    /// With rollback on, why it ran without a checkpoint.
+    /// With rollback on, why it ran without a checkpoint, or left a kernel that cannot have one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_checkpoint: Option<String>,
     /// Whether it has not had its turn.

@@ -36,10 +36,11 @@ impl<'a> SideFiles<'a> {
         })
     }
 
-    /// They extend its name, as `a.db-wal` does. A `LOCK` or a `lock.mdb` stands for its folder.
+    /// They extend its name, as `a.db-wal` does. A lock file stands for its folder or its stem.
     pub fn include(&self, name: &[u8]) -> bool {
         match self.name {
             b"LOCK" | b"lock.mdb" => ![self.name, b".", b".."].contains(&name),
+            own if own.strip_suffix(b"-lock") == Some(name) => true,
             own => matches!(name.strip_prefix(own), Some([b'-' | b'.', ..])),
         }
     }

@@ -25,9 +25,9 @@ use crate::checkpoint::mappings::Mapping;
 use crate::layout::borrow;
 
 /// A write through a mapping may leave a file's times alone, so its contents are compared. One
-/// that is larger counts as changed, which for an unlocked file only has it named.
+/// that is larger counts as changed, which for an unguarded file only has it named.
 const COMPARED_BYTES: i64 = 1 << 20;
-const COMPARED_BYTES_IF_LOCKED: i64 = 256 << 20;
+const COMPARED_BYTES_IF_GUARDED: i64 = 256 << 20;
 /// Longer than a tick of Linux's coarse clock, and the tick of the coarsest file system.
 const TICK: Duration = Duration::from_millis(20);
 const COARSEST_TICK: Duration = Duration::from_secs(2);
@@ -82,7 +82,7 @@ impl Stamp {
 
 impl Files {
     pub fn add(&mut self, descriptor: Descriptor, path: PathBuf, pythons: bool, all: &[Mapping]) {
-        let mut file = File {
+        self.all.push(File {
             descriptor,
             position: tell(descriptor.fd()).ok(),
             locks: descriptor
@@ -94,11 +94,7 @@ impl Files {
             path,
             is_pythons: pythons,
             digest: None,
-        };
-        if file.is_written_in_memory() && !file.is_shared_table() {
-            file.digest = file.digest();
-        }
-        self.all.push(file);
+        });
     }
 
     pub fn add_twin(&mut self, first: RawFd, is_pythons: bool) {
@@ -123,8 +119,20 @@ impl Files {
         files.map(watch).collect()
     }
 
-    /// File times move in ticks, so a write in the tick of the one before would not show.
+    /// Makes sure that every later change will show.
     pub fn settle(&mut self) {
+        let watched = self.watched();
+        for file in self.all.iter_mut().filter(|it| it.is_written_in_memory()) {
+            let most = match watched.iter().any(|it| it.0 == file.descriptor.number) {
+                true => COMPARED_BYTES_IF_GUARDED,
+                false => COMPARED_BYTES,
+            };
+            if file.stamp().size <= most && !file.is_shared_table() {
+                file.digest = file.digest();
+            }
+        }
+
+        // File times move in ticks, so a write in the tick of the one before would not.
         let now = || Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default();
         let mut latest = Duration::ZERO;
         for file in self.groups().into_iter().flatten() {
@@ -273,11 +281,7 @@ impl File {
     }
 
     fn digest(&self) -> Option<u64> {
-        let most = match self.locks.is_empty() {
-            true => COMPARED_BYTES,
-            false => COMPARED_BYTES_IF_LOCKED,
-        };
-        let mut buffer = (self.stamp().size <= most).then(|| vec![0; 64 * 1024])?;
+        let mut buffer = vec![0; 64 * 1024];
         let (mut digest, mut done) = (twox_hash::XxHash64::default(), 0);
         while done < self.stamp().size as u64 {
             let count = pread(self.descriptor.fd(), &mut buffer[..], done).ok();
