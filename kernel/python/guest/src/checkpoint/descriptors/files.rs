@@ -8,7 +8,7 @@ use std::hash::Hasher;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{
     AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat, fstat, open, seek, stat, statat, tell,
@@ -144,7 +144,8 @@ impl Files {
                 }
             }
         }
-        while now() <= latest {
+        let began = Instant::now();
+        while now() <= latest && began.elapsed() < 2 * TICK {
             std::thread::sleep(Duration::from_micros(200));
         }
         self.settled_at = now();
@@ -181,7 +182,10 @@ impl Files {
             if !group[0].is_pythons {
                 fence::guard(&group[0].descriptor);
             }
-            sides.extend(group.iter().filter(|it| it.path != group[0].path).copied());
+            // The shortest name is the one that the user gave.
+            let names = group.iter().map(|it| (it.path.as_os_str().len(), &it.path));
+            let given = names.min().map(|(_, path)| path);
+            sides.extend(group.iter().filter(|it| Some(&it.path) != given).copied());
             dead.extend(group);
         }
         for file in self.all.iter().filter(|file| file.stamp().links > 0) {
