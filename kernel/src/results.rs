@@ -186,6 +186,9 @@ pub struct Display {
     pub mime_type: String,
     /// Base64 for binary types, any JSON for `application/json`, else text.
     pub data: Value,
+    /// The same thing as plain text, where `data` is markup and its object has such a form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
 }
 
 impl Display {
@@ -194,6 +197,7 @@ impl Display {
         Self {
             mime_type: mime_type.into(),
             data,
+            text: None,
         }
     }
 }

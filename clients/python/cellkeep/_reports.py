@@ -28,6 +28,8 @@ class Display:
 
     mime_type: str
     data: Any = None
+    text: str | None = dataclasses.field(default=None, compare=False)
+    """The same thing as plain text, where `data` is markup and its object has such a form."""
 
 
 @dataclass(frozen=True, kw_only=True)

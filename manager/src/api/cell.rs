@@ -268,6 +268,7 @@ fn json_weight(json: &Value) -> usize {
 /// Its size as it is sent.
 pub(crate) fn display_bytes(display: &Display) -> usize {
     display.mime_type.len()
+        + display.text.as_ref().map_or(0, String::len)
         + match &display.data {
             Value::String(text) => text.len(),
             data => data.to_string().len(),

@@ -137,8 +137,20 @@ mod _guest {
     }
 
     #[pyfunction]
-    fn display(py: Python<'_>, mime_type: String, data: String) -> io::Result<()> {
-        link::send(py, &FromKernel::Display { mime_type, data })
+    fn display(
+        py: Python<'_>,
+        mime_type: String,
+        data: String,
+        text: Option<String>,
+    ) -> io::Result<()> {
+        link::send(
+            py,
+            &FromKernel::Display {
+                mime_type,
+                data,
+                text,
+            },
+        )
     }
 
     #[pyfunction]

@@ -100,7 +100,7 @@ class Displays:
             self._count += 1
             self._bytes += size
             self._sent.add(hash(data))
-            self._shell.host.display(mime_type, utf8(data).decode())
+            self._shell.host.display(mime_type, utf8(data).decode(), None)
 
     def _refuse(self, reason: str) -> None:
         if reason not in self._refusals:

@@ -23,8 +23,11 @@ class Host(Protocol):
     max_processes: int
     parallel_width: int
 
-    def display(self, mime_type: str, data: str) -> None:
-        """`data` is JSON text for `application/json`, base64 for binary types, else text."""
+    def display(self, mime_type: str, data: str, text: str | None) -> None:
+        """`data` is JSON text for `application/json`, base64 for binary types, else text.
+
+        `text` says the same as markup in `data` does, for a reader who cannot render that.
+        """
 
     def phase(self, title: str) -> None: ...
 

@@ -405,9 +405,15 @@ impl Driver {
             FromKernel::NoCheckpoint(reason) => self.note_no_checkpoint(reason),
             FromKernel::Stack(stack) => self.report_stack(&stack),
             FromKernel::Phase(title) => sink.into_iter().for_each(|sink| sink.phase(&title)),
-            FromKernel::Display { mime_type, data } => {
+            FromKernel::Display {
+                mime_type,
+                data,
+                text,
+            } => {
                 if let Some(sink) = sink {
-                    sink.display(display(mime_type, data));
+                    let mut display = display(mime_type, data);
+                    display.text = text;
+                    sink.display(display);
                 }
             }
             FromKernel::ListTools { id } => {

@@ -152,6 +152,7 @@ pub enum FromKernel {
     Display {
         mime_type: String,
         data: String,
+        text: Option<String>,
     },
     Phase(String),
     ListTools {
