@@ -2,6 +2,8 @@ import pytest
 from support.client import eventually
 from support.js import SLEEP, error, value
 
+PENDING = "[timers left pending, which fire only during a later cell: {}]\n"
+
 
 @pytest.fixture(autouse=True)
 def sleep(manager):
@@ -63,9 +65,27 @@ def test_a_pending_timer_does_not_hold_its_cell_and_fires_in_a_later_one(manager
         "let fired = false; setTimeout(() => { fired = true; print('late') }); "
         "setInterval(() => {}, 1e6); fired"
     )
-    assert (cell["value"], cell["output"]) == ("false", "")
+    assert (cell["value"], cell["output"]) == ("false", PENDING.format(2))
     later = eventually(lambda: (cell := manager.js("fired"))["value"] == "true" and cell)
     assert later["output"] == "late\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "pending"),
+    [
+        ("setTimeout(() => {}, 1e6); null.x", 1),
+        ("setImmediate(() => {})", 1),
+        ("setInterval(() => {}); await sleep(10)", 1),
+        ("setTimeout(() => {}, 1e6).unref().ref()", 1),
+        ("setTimeout(() => {}, 1e6).unref().refresh()", 0),
+        ("setInterval(() => {}).unref(); await sleep(10)", 0),
+        ("clearTimeout(setTimeout(() => {}, 1e6))", 0),
+        ("AbortSignal.timeout(1e6)", 0),
+    ],
+)
+def test_a_cell_counts_the_timers_that_it_leaves_pending(manager, code, pending):
+    manager.js("(function again() { setTimeout(again) })()")
+    assert manager.js(code)["output"] == (PENDING.format(pending) if pending else "")
 
 
 def test_the_timers_of_a_cell_that_threw_go_on(manager):

@@ -14,6 +14,7 @@
  * @property {(stack: string) => string} frames A stack's frames with their source, each after a line break.
  * @property {(id: number, callback: () => void, milliseconds: number, repeats: boolean) => void} setTimer
  * @property {(id: number) => void} clearTimer
+ * @property {(id: number, isReferenced: boolean) => void} refTimer
  * @property {(mimeType: string, data: string) => boolean} display False for JSON that the host cannot take.
  * @property {(title: string) => void} phase
  * @property {(path: string, offset: number, limit: number | undefined) => string} readFile

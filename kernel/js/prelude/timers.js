@@ -27,7 +27,10 @@ class Timeout {
    */
   constructor(callback, args, delay, repeats) {
     checkCallback(callback);
-    this.#start = () => native.setTimer(this.#id, () => apply(callback, this, args), delay | 0, repeats);
+    this.#start = () => {
+      native.setTimer(this.#id, () => apply(callback, this, args), delay | 0, repeats);
+      if (!this.#isReferenced) native.refTimer(this.#id, false);
+    };
     this.#start();
   }
 
@@ -51,14 +54,14 @@ class Timeout {
     return this;
   }
 
-  // No timer keeps a cell running, so these change nothing.
+  // No timer keeps a cell running, so these only decide whether the cell's output counts it as pending.
   ref() {
-    this.#isReferenced = true;
+    native.refTimer(this.#id, (this.#isReferenced = true));
     return this;
   }
 
   unref() {
-    this.#isReferenced = false;
+    native.refTimer(this.#id, (this.#isReferenced = false));
     return this;
   }
 

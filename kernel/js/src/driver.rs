@@ -121,7 +121,19 @@ impl<'a> Driver<'a> {
         self.run_jobs()?;
         self.finish_tool_calls()?;
         self.report_strays()?;
+        self.note_pending_timers();
         Ok(ending)
+    }
+
+    /// Node would wait for them, so without a word their work would seem to be lost.
+    fn note_pending_timers(&mut self) {
+        let host = self.js.host();
+        let pending = host.handles.timers.referenced_by(self.owner);
+        if pending > 0 {
+            let note =
+                format!("[timers left pending, which fire only during a later cell: {pending}]\n");
+            host.print(note.as_bytes());
+        }
     }
 
     /// A forgotten `await` should not cost a quick call, nor a lost race hold the cell for long.

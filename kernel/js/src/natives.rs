@@ -35,6 +35,7 @@ const NATIVES: &[(&str, Native)] = &[
     ("frames", frames),
     ("setTimer", set_timer),
     ("clearTimer", clear_timer),
+    ("refTimer", ref_timer),
     ("display", display),
     ("phase", phase),
     ("readFile", read_file),
@@ -160,6 +161,7 @@ fn set_timer(
         owner: js.host().owner,
         delay: Duration::from_millis(count(delay).unwrap_or(0)),
         repeats: repeats == Value::bool(true),
+        is_referenced: true,
     };
     let replaced = js
         .host()
@@ -174,6 +176,14 @@ fn clear_timer(js: &mut Js<'_>, [id, ..]: [Value; ARITY]) -> Result<Completion> 
         .as_int()
         .and_then(|id| js.host().handles.timers.clear(id));
     js.free(callback.unwrap_or(Value::UNDEFINED)).and(NOTHING)
+}
+
+fn ref_timer(js: &mut Js<'_>, [id, is_referenced, ..]: [Value; ARITY]) -> Result<Completion> {
+    let timers = &mut js.host().handles.timers;
+    if let Some(timer) = id.as_int().and_then(|id| timers.get_mut(id)) {
+        timer.is_referenced = is_referenced == Value::bool(true);
+    }
+    NOTHING
 }
 
 fn count(value: Value) -> Option<u64> {

@@ -12,6 +12,8 @@ pub(crate) struct Timer {
     pub owner: Owner,
     pub delay: Duration,
     pub repeats: bool,
+    /// False after `unref`, by which a cell says that it need not fire.
+    pub is_referenced: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +63,17 @@ impl Timers {
         let (timer, place) = self.by_id.remove(&id)?;
         self.queue.remove(&place);
         Some(timer.callback)
+    }
+
+    pub fn get_mut(&mut self, id: i32) -> Option<&mut Timer> {
+        self.by_id.get_mut(&id).map(|(timer, _)| timer)
+    }
+
+    pub fn referenced_by(&self, owner: Owner) -> usize {
+        let timers = self.by_id.values();
+        timers
+            .filter(|(timer, _)| timer.owner == owner && timer.is_referenced)
+            .count()
     }
 
     pub fn next_due(&self) -> Option<Instant> {

@@ -151,7 +151,7 @@ export class AbortSignal extends EventTarget {
     setTimeout(
       () => abort(signal, new DOMException("The operation was aborted due to timeout", "TimeoutError")),
       milliseconds,
-    );
+    ).unref();
     return signal;
   }
 
