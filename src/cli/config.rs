@@ -40,6 +40,15 @@ impl Config {
     }
 }
 
+/// A client may start cellkeep with less than the user's environment, as Codex does.
+pub fn warn_of_unset(setting: &str, names: &[String]) {
+    // An entry with `=` may hold a credential, and is refused elsewhere without being quoted.
+    let names = names.iter().filter(|name| !name.contains('='));
+    for name in names.filter(|name| std::env::var_os(name).is_none()) {
+        tracing::warn!("{setting} names {name:?}, which is not set in cellkeep's environment");
+    }
+}
+
 impl<const ALL: bool> SettingsArgs<ALL> {
     pub fn load(&self) -> Result<Config, Failure> {
         let mut config = read_file(self.config.as_deref())?;

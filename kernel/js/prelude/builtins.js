@@ -130,6 +130,8 @@ function privateCopy(prototype) {
 
 const regExpMethods = privateCopy(RegExp.prototype);
 const mapMethods = privateCopy(Map.prototype);
+const { WeakSet } = global;
+const weakSetMethods = privateCopy(WeakSet.prototype);
 
 /**
  * The expression, with methods that no cell can reach.
@@ -146,6 +148,14 @@ export function pattern(expression) {
  */
 export function table() {
   return setPrototypeOf(new Map(), mapMethods);
+}
+
+/**
+ * A weak set with methods that no cell can reach.
+ * @returns {globalThis.WeakSet<any>}
+ */
+export function privateSet() {
+  return setPrototypeOf(new WeakSet(), weakSetMethods);
 }
 
 /**

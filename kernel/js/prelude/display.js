@@ -1,5 +1,6 @@
 // `display()`: rich output beside a cell's text.
 
+import { mediaOf } from "./blocks.js";
 import {
   Object, String, TypeError, Uint8Array, detach, every, forEach, getPrototypeOf, isArray, keys, pattern, startsWith, table, toJson,
 } from "./builtins.js";
@@ -101,6 +102,16 @@ function displayOne(value, mimeType) {
 }
 
 /**
+ * Shows the images and sounds in a tool's result, and says whether it has any.
+ * @param {unknown} value
+ */
+export function displayMedia(value) {
+  const media = mediaOf(value);
+  forEach(media, (block) => displayOne(block));
+  return media.length > 0;
+}
+
+/**
  * Shows plain data as JSON, text as Markdown, an image's bytes, or `{ mimeType, data }`.
  * `display(data, { mimeType })` says the same as that last form.
  * @param {any[]} values
@@ -108,5 +119,5 @@ function displayOne(value, mimeType) {
 export function display(...values) {
   const options = values.length === 2 ? values[1] : undefined;
   if (options?.mimeType !== undefined && options.data === undefined) displayOne(values[0], options.mimeType);
-  else forEach(values, (value) => displayOne(value));
+  else forEach(values, (value) => displayMedia(value) || displayOne(value));
 }

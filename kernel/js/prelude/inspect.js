@@ -5,13 +5,16 @@ import {
   apply,
   customInspect,
   every,
+  forEach,
   getOwnPropertyDescriptor,
   getPrototypeOf,
   hasOwn,
   includes,
   indexOf,
   min,
+  ownKeys,
   pop,
+  privateSet,
   push,
   repeat,
   sort,
@@ -71,6 +74,21 @@ const USUAL = resolve({});
 
 /** @param {unknown} value */
 const isObject = (value) => (typeof value === "object" && value !== null) || typeof value === "function";
+
+const wanted = privateSet();
+
+/**
+ * Has plain data shown at any depth, unless an inspection asks for a depth of its own.
+ * @template T
+ * @param {T} data
+ */
+export function shownWhole(data) {
+  if (isObject(data)) {
+    wanted.add(data);
+    forEach(ownKeys(/** @type {object} */ (data)), (key) => shownWhole(/** @type {any} */ (data)[key]));
+  }
+  return data;
+}
 
 /** One inspection in progress. */
 export class Walk {
@@ -187,7 +205,7 @@ export class Walk {
     if (keys.length === 0 && !contents) return this.#charged(heading || open + close);
 
     const level = ancestors.length;
-    if (level > options.depth) {
+    if (level > (options.depth === USUAL.depth && wanted.has(value) ? DEEPEST : options.depth)) {
       if (kind === "RegExp") return this.#charged(heading);
       const name = title(identity, identity.tag === "Module" ? "Module" : kind);
       return this.#charged(identity.maker === null ? name : `[${name}]`);

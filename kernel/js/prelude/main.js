@@ -2,7 +2,7 @@
 
 import { Date, Error, define, global, install, now } from "./builtins.js";
 import { closeGroups } from "./console.js";
-import { display } from "./display.js";
+import { display, displayMedia } from "./display.js";
 import { describe, report } from "./errors.js";
 import "./globals.js";
 import { env, log, parallel, phase, pipeline, print, read, write } from "./helpers.js";
@@ -44,6 +44,9 @@ native.entries = {
   describe,
   report,
   /** @param {unknown} value */
-  show: (value) => inspect(value, { budget: VALUE_CHARACTERS }),
+  show(value) {
+    displayMedia(value);
+    return inspect(value, { budget: VALUE_CHARACTERS });
+  },
   closeGroups,
 };

@@ -1,9 +1,11 @@
 // Host tools as a cell calls them.
 
+import { withMedia } from "./blocks.js";
 import {
   Error, String, customInspect, define, every, filter, find, forEach, global, indexOf, install, join, map, parseJson, push, slice,
   startsWith, toJson, toPrimitive,
 } from "./builtins.js";
+import { shownWhole } from "./inspect.js";
 import { native } from "./native.js";
 
 /** @typedef {{ name: string, description: string, inputSchema: unknown }} ToolInfo */
@@ -29,11 +31,11 @@ function toolsUnder(prefix) {
  */
 export function toolSchema(name) {
   const tools = allTools();
-  if (name === undefined) return tools;
+  if (name === undefined) return shownWhole(tools);
   const exact = filter(tools, (info) => info.name === name);
   const group = toolsUnder(`${name}.`);
-  if (exact.length > 0) return exact[0];
-  if (group.length > 0) return group;
+  if (exact.length > 0) return shownWhole(exact[0]);
+  if (group.length > 0) return shownWhole(group);
   throw new ToolError(`The host has no tool '${name}'. tool_schema() lists its ${tools.length}.`);
 }
 
@@ -58,7 +60,7 @@ function call(name, args) {
       fail(`The arguments of tool.${name} are not JSON: ${/** @type {Error} */ (error)?.message}`);
       return;
     }
-    native.callTool(name, json, (succeeded, answer) => (succeeded ? resolve(parseJson(answer)) : fail(answer)));
+    native.callTool(name, json, (succeeded, answer) => (succeeded ? resolve(withMedia(parseJson(answer))) : fail(answer)));
   });
 }
 

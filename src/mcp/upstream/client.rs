@@ -41,6 +41,35 @@ impl Client {
         ended.drop_guard()
     }
 
+    /// Asks the user of the cell that called last, or else takes the form's defaults.
+    pub async fn fill(&self, mut form: ElicitRequestParams) -> ElicitResult {
+        let ElicitRequestParams::FormElicitationParams {
+            meta,
+            message,
+            requested_schema,
+        } = &mut form
+        else {
+            return cancelled();
+        };
+        let (Some(desk), Some((run_id, _))) = (self.shared.gate.desk(), self.caller(|_| true))
+        else {
+            let filled = serde_json::to_value(requested_schema)
+                .ok()
+                .and_then(|schema| defaults(&schema));
+            return filled.map_or_else(cancelled, |fields| {
+                ElicitResult::new(ElicitationAction::Accept).with_content(fields)
+            });
+        };
+        (*meta, *message) = (
+            None,
+            format!("The MCP server {} asks: {message}", self.server),
+        );
+        tokio::select! {
+            answer = desk.ask(&run_id, form) => answer,
+            () = self.calls_ended(&run_id) => cancelled(),
+        }
+    }
+
     fn caller(&self, is_wanted: impl Fn(&str) -> bool) -> Option<(String, CancellationToken)> {
         self.callers
             .lock()
@@ -58,7 +87,7 @@ impl Client {
 
 impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
-        let mut capabilities = ClientCapabilities::default();
+        let mut capabilities = ClientCapabilities::builder().enable_tasks().build();
         capabilities.elicitation = Some(ElicitationCapability::new().with_form(Default::default()));
         ClientConfig::new(capabilities, crate::mcp::identity())
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
@@ -70,37 +99,16 @@ impl ClientHandler for Client {
 
     async fn create_elicitation(
         &self,
-        mut form: ElicitRequestParams,
+        form: ElicitRequestParams,
         context: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        let cancelled = || ElicitResult::new(ElicitationAction::Cancel);
-        let ElicitRequestParams::FormElicitationParams {
-            meta,
-            message,
-            requested_schema,
-        } = &mut form
-        else {
-            return Ok(cancelled());
-        };
-        let (Some(desk), Some((run_id, _))) = (self.shared.gate.desk(), self.caller(|_| true))
-        else {
-            let filled = serde_json::to_value(requested_schema)
-                .ok()
-                .and_then(|schema| defaults(&schema));
-            return Ok(filled.map_or_else(cancelled, |fields| {
-                ElicitResult::new(ElicitationAction::Accept).with_content(fields)
-            }));
-        };
-        (*meta, *message) = (
-            None,
-            format!("The MCP server {} asks: {message}", self.server),
-        );
-        Ok(tokio::select! {
-            answer = desk.ask(&run_id, form) => answer,
-            () = context.ct.cancelled() => cancelled(),
-            () = self.calls_ended(&run_id) => cancelled(),
-        })
+        let answer = context.ct.run_until_cancelled(self.fill(form)).await;
+        Ok(answer.unwrap_or_else(cancelled))
     }
+}
+
+fn cancelled() -> ElicitResult {
+    ElicitResult::new(ElicitationAction::Cancel)
 }
 
 /// The form's defaults, if they fill it. A form with none is a question, which only a person can accept.

@@ -1,9 +1,11 @@
 //! Other MCP servers as host tools: `[mcp.NAME]` in the config file gives cells `tool.NAME.TOOL(...)`.
 
 mod approval;
+mod calls;
 mod client;
 mod command;
 mod process;
+mod results;
 mod secrets;
 mod server;
 mod spec;
@@ -21,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use super::questions::Desk;
 use crate::cli::Failure;
-use crate::cli::config::Config;
+use crate::cli::config::{Config, warn_of_unset};
 
 /// How long a cell that asks for the tools' schemas waits for servers that are still starting.
 const LISTING_PATIENCE: Duration = Duration::from_secs(20);
@@ -57,6 +59,8 @@ impl Upstreams {
         approver: Approver,
         desk: Option<Arc<Desk>>,
     ) -> Result<Self, Failure> {
+        // Every command that runs cells in its own process comes through here once.
+        warn_of_unset("env", config.settings.env.as_deref().unwrap_or_default());
         let specs = spec::read_all(config)?;
         let shared = Arc::new(Shared {
             manager: manager.clone(),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cellkeep::{Tool, ToolCall, ToolInfo};
-use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion};
-use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
-use rmcp::{RoleClient, ServiceError};
+use rmcp::ServiceError;
+use rmcp::model::{CallToolRequestParams, ProtocolVersion};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -14,14 +14,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Shared;
+use super::calls::{Service, Tasking, mark_tools_that_need_tasks};
 use super::client::Client;
 use super::process::Process;
+use super::results::{Packing, text_of};
 use super::secrets::Secrets;
 use super::spec::Spec;
 use crate::cli::terminal::safe;
 use crate::mcp::transport;
-
-type Service = RunningService<RoleClient, Client>;
 
 pub struct Server {
     spec: Spec,
@@ -185,7 +185,7 @@ impl Server {
             let (lines, output_ended) = transport::lines(output, input);
             let is_first = matches!(handshake, ClientLifecycleMode::Initialize);
             match Client::new(self.name(), &self.shared)
-                .serve_with_lifecycle(lines, handshake)
+                .serve_with_lifecycle(lines.adapting(mark_tools_that_need_tasks), handshake)
                 .await
             {
                 Ok(service) => return Ok((Arc::new(service), output_ended)),
@@ -222,10 +222,11 @@ impl Server {
             let about = self
                 .secrets
                 .mask(listed.description.as_deref().unwrap_or_default().to_owned());
+            let (tasking, packing) = (Tasking::of(&listed), Packing::of(&listed));
             let make = |schema| {
                 let server = self.clone();
                 Tool::new(ToolInfo::new(&name, &about, schema), move |call| {
-                    server.clone().call(call)
+                    server.clone().call(call, tasking, packing)
                 })
             };
             // With a schema that we cannot use, the check is left to the server.
@@ -276,7 +277,12 @@ impl Server {
         tool.call(call).await
     }
 
-    async fn call(self: Arc<Self>, call: ToolCall) -> Result<Value, String> {
+    async fn call(
+        self: Arc<Self>,
+        call: ToolCall,
+        tasking: Tasking,
+        packing: Packing,
+    ) -> Result<Value, String> {
         let own_name = self.own_name(&call);
         self.shared
             .gate
@@ -287,11 +293,12 @@ impl Server {
         request.arguments = call.arguments.as_object().cloned();
         let _calling = link.service.service().calling_for(&call.run_id);
         let patience = self.spec.call_timeout;
-        let fault = match timeout(patience, link.service.call_tool(request)).await {
+        let fault = match timeout(patience, tasking.call(&link.service, request)).await {
             Ok(Ok(result)) if result.is_error != Some(true) => {
-                return Ok(self.secrets.mask_json(to_value(result)));
+                return Ok(packing.unpack(result, &self.secrets));
             }
-            Ok(Ok(result)) => text_of(&result).unwrap_or_else(|| to_value(result).to_string()),
+            Ok(Ok(result)) => text_of(&result)
+                .unwrap_or_else(|| packing.unpack(result, &self.secrets).to_string()),
             Ok(Err(ServiceError::McpError(error))) => error.message.into_owned(),
             Ok(Err(ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                 // So that a call made at once finds the server down, and starts it again.
@@ -306,10 +313,6 @@ impl Server {
                 .await;
                 "its server ended during the call, which may have taken effect. The next call starts it again.".into()
             }
-            Ok(Err(ServiceError::ResponseTooLarge { max_line_length })) => format!(
-                "its result is over {} MiB. Ask for less.",
-                max_line_length >> 20
-            ),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!(
                 "it gave no answer within {} s, and may have taken effect.",
@@ -326,32 +329,4 @@ impl Drop for HangUp {
     fn drop(&mut self) {
         self.0.cancellation_token().cancel();
     }
-}
-
-/// What a cell gets: the structured result if it says more than the text, else the text, else the blocks.
-fn to_value(result: CallToolResult) -> Value {
-    let text = text_of(&result).map(Value::from);
-    let only_wraps = |fields: &Value| {
-        fields
-            .as_object()
-            .is_some_and(|fields| fields.len() == 1 && fields.values().next() == text.as_ref())
-    };
-    let structured = result
-        .structured_content
-        .filter(|fields| !only_wraps(fields));
-    structured
-        .or(text)
-        .unwrap_or_else(|| serde_json::to_value(result.content).unwrap_or_default())
-}
-
-/// The result's text, if it has some and nothing else.
-fn text_of(result: &CallToolResult) -> Option<String> {
-    let texts: Option<Vec<_>> = result
-        .content
-        .iter()
-        .map(|block| Some(block.as_text()?.text.as_str()))
-        .collect();
-    texts
-        .filter(|texts| !texts.is_empty())
-        .map(|texts| texts.join("\n"))
 }

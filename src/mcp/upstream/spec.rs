@@ -8,7 +8,7 @@ use cellkeep::Settings;
 use toml::Value;
 
 use crate::cli::Failure;
-use crate::cli::config::Config;
+use crate::cli::config::{Config, warn_of_unset};
 
 const KEYS: &str = "command, args, env, approval, tools, start_timeout, call_timeout";
 /// Time for npx or uvx to fetch a server.
@@ -96,7 +96,7 @@ impl Spec {
                 .get("args")
                 .map_or(Some(Vec::new()), strings)
                 .ok_or("args must be a list of strings")?,
-            env: table.get("env").map_or(Ok(BTreeMap::new()), variables)?,
+            env: (table.get("env")).map_or(Ok(BTreeMap::new()), |env| variables(name, env))?,
             approval: table.get("approval").map_or(Ok(Approval::Ask), approval)?,
             tools: table.get("tools").map_or(Ok(BTreeMap::new()), tools)?,
             start_timeout: seconds("start_timeout", START_TIMEOUT)?,
@@ -114,7 +114,7 @@ fn strings(value: &Value) -> Option<Vec<String>> {
 }
 
 /// A table of values, or a list of names whose values come from cellkeep's own environment.
-fn variables(value: &Value) -> Result<BTreeMap<String, String>, String> {
+fn variables(server: &str, value: &Value) -> Result<BTreeMap<String, String>, String> {
     let shape = "env must be a table of strings, or a list of the names of variables to pass on";
     if let Some(table) = value.as_table() {
         let pair =
@@ -128,6 +128,7 @@ fn variables(value: &Value) -> Result<BTreeMap<String, String>, String> {
     let names = strings(value)
         .filter(|names| !names.iter().any(|name| name.contains('=')))
         .ok_or(shape)?;
+    warn_of_unset(&format!("env in [mcp.{server}]"), &names);
     Ok(names
         .into_iter()
         .filter_map(|name| std::env::var(&name).ok().map(|value| (name, value)))

@@ -61,6 +61,7 @@ class Tools:
     def call(self, name: str, arguments: object) -> Any:
         import json
 
+        from .blocks import with_media
         from .displays import to_json
 
         try:
@@ -75,7 +76,7 @@ class Tools:
         succeeded, answer = self._shell.host.call_tool(name, text)
         if not succeeded:
             raise ToolError(answer)
-        return json.loads(answer)
+        return with_media(json.loads(answer), self._shell)
 
 
 class Tool:
