@@ -144,6 +144,13 @@ def test_a_notebooks_tags_metadata_and_magics_apply(runs):
     assert run.events.cells[0]["summary"] == "Part one"
 
 
+def test_a_notebook_may_store_numbers_that_json_lacks(runs):
+    numbers = [float("nan"), float("inf"), float("-inf"), -1]
+    stored = {"outputs": [{"data": {"application/json": numbers, "text/plain": "é\\"}}]}
+    content = notebook(code('"NaN \\" -Infinity"', seen=numbers) | stored, widgets=numbers)
+    assert runs.json(content, name="a.ipynb").events.cells[0]["value"] == "'NaN \" -Infinity'"
+
+
 def test_a_notebook_may_be_in_javascript(runs):
     content = notebook(code("typeof null"), kernelspec={"language": "javascript"})
     assert runs.json(content, name="a.ipynb").events.cells[0]["value"] == "'object'"

@@ -35,12 +35,37 @@ enum Source {
     Lines(Vec<String>),
 }
 
+/// Jupyter writes `NaN` and `Infinity`, which JSON lacks. Each becomes an empty object of the same
+/// length, so that errors keep their columns and no option takes it for a number.
+fn without_non_finite(text: &str) -> String {
+    let mut json = text.to_owned();
+    let (mut in_string, mut bytes) = (false, text.bytes().enumerate());
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' if in_string => drop(bytes.next()),
+            b'N' | b'I' | b'-' if !in_string => {
+                let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
+                if let Some(length) = words
+                    .find(|word| text[at..].starts_with(word))
+                    .map(str::len)
+                {
+                    json.replace_range(at..at + length, &format!("{:length$}", "{}"));
+                    bytes.nth(length - 2);
+                }
+            }
+            _ => {}
+        }
+    }
+    json
+}
+
 pub fn parse(name: &str, text: &str) -> Result<Vec<Block>, String> {
     let Notebook {
         cells,
         metadata,
         nbformat,
-    } = serde_json::from_str(text)
+    } = serde_json::from_str(&without_non_finite(text))
         .map_err(|error| format!("{name} is not a valid notebook: {error}."))?;
     let cells = cells.ok_or_else(|| match nbformat.as_u64() {
         Some(old @ ..4) => {
