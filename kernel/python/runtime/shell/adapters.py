@@ -29,14 +29,18 @@ def for_shell(shell: Shell) -> dict[str, Adapter]:
         "multiprocessing.context": _start_method,
         "multiprocessing.spawn": lambda module: _spawn(module, shell),
         "matplotlib.backend_bases": lambda module: _matplotlib(module, shell),
+        "matplotlib.figure": lambda module: _figure(module, shell),
+        "plotly.io._renderers": lambda module: _plotly(module, shell),
         "PIL.Image": lambda module: _pillow(module, shell),
         # pandas takes a kernel for a narrow terminal, and would hide all but a few columns.
         "pandas": lambda module: module.set_option("display.max_columns", 20),
-        "IPython.display": lambda module: _ipython(module, shell),
+        "IPython.core.getipython": lambda module: _ipython(module, shell),
+        "IPython.core.display_functions": lambda module: _ipython(module, shell),
+        "IPython.core.display": lambda module: _ipython(module, shell),
     }
 
 
-def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """Replaces a function by one that is given the original as its first argument."""
     original = getattr(owner, name)
 
@@ -53,7 +57,7 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
 
 def _linecache(linecache: Any) -> None:
-    @_wrap(linecache, "getlines")
+    @wrap(linecache, "getlines")
     def _getlines(original: Any, filename: str, module_globals: Any = None) -> Any:
         source = sources.find(filename)
         return source.lines if source else original(filename, module_globals)
@@ -64,12 +68,12 @@ def _inspect(inspect: Any) -> None:
         in_cell = isinstance(value, type) and value.__module__ == "__main__"
         return sources.of_class(value) if in_cell else None  # type: ignore[arg-type]
 
-    @_wrap(inspect, "getfile")
+    @wrap(inspect, "getfile")
     def _getfile(original: Any, object: object) -> Any:
         found = place(object)
         return found[0].filename if found else original(object)
 
-    @_wrap(inspect, "findsource")
+    @wrap(inspect, "findsource")
     def _findsource(original: Any, object: object) -> Any:
         found = place(object)
         return (found[0].lines, found[1] - 1) if found and found[1] else original(object)
@@ -90,7 +94,7 @@ def _threading(threading: Any, shell: Shell) -> None:
 def _socket(socket: Any) -> None:
     # Closed connections linger on their port. Unless they inherit this option, a promoted
     # checkpoint cannot listen there again for a minute.
-    @_wrap(socket.socket, "listen")
+    @wrap(socket.socket, "listen")
     def _listen(original: Any, self: Any, *backlog: int) -> None:
         original(self, *backlog)
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
@@ -104,15 +108,15 @@ def _asyncio(asyncio: Any, shell: Shell) -> None:
 
     policy = getattr(events, "_BaseDefaultEventLoopPolicy", None)
 
-    @_wrap(policy or events.BaseDefaultEventLoopPolicy, "get_event_loop")
+    @wrap(policy or events.BaseDefaultEventLoopPolicy, "get_event_loop")
     def _get_event_loop(original: Any, self: Any) -> Any:
         return shell.loop() if self._local._loop is None and at_top_level() else original(self)
 
-    @_wrap(asyncio, "create_task")
+    @wrap(asyncio, "create_task")
     def _create_task(original: Any, coro: Any, **options: Any) -> Any:
         return (shell.loop().create_task if at_top_level() else original)(coro, **options)
 
-    @_wrap(asyncio, "run")
+    @wrap(asyncio, "run")
     def _run(original: Any, main: Any, **options: Any) -> Any:
         set_aside = getattr(events._get_running_loop(), "set_aside", None)
         if set_aside is None:
@@ -127,7 +131,7 @@ def _start_method(context: Any) -> None:
 
 
 def _spawn(spawn: Any, shell: Shell) -> None:
-    @_wrap(spawn, "get_preparation_data")
+    @wrap(spawn, "get_preparation_data")
     def _get_preparation_data(original: Any, name: str) -> Any:
         from .spawning import definitions
 
@@ -136,26 +140,47 @@ def _spawn(spawn: Any, shell: Shell) -> None:
 
 def _matplotlib(backend_bases: Any, shell: Shell) -> None:
     # Every backend without a window shows through this, so `matplotlib.use("Agg")` changes nothing.
-    @_wrap(backend_bases.FigureManagerBase, "show")
+    @wrap(backend_bases.FigureManagerBase, "show")
     def _show(_: Any, manager: Any) -> None:
-        shell.displays().show_figure(manager)
+        shell.displays().show_and_close(manager)
+
+
+def _figure(figure: Any, shell: Shell) -> None:
+    # Unlike `plt.show`, this leaves the figure current, so that `plt.savefig` still finds it.
+    @wrap(figure.Figure, "show")
+    def _show(_: Any, self: Any, warn: bool = True) -> None:
+        shell.displays().show_figure(self)
+
+
+def _plotly(renderers: Any, shell: Shell) -> None:
+    # plotly would look for a browser, or for a notebook's front end.
+    @wrap(renderers, "show")
+    def _show(_: Any, fig: Any, renderer: Any = None, validate: bool = True, **rest: Any) -> None:
+        io = sys.modules["plotly.io"]
+        chosen = renderer or io.renderers.default
+        if image_type := {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "svg": "svg+xml"}.get(
+            chosen
+        ):
+            size = {key: rest.get(key) for key in ("width", "height", "scale")}
+            image = io.to_image(fig, chosen, validate=validate, **size)
+            shell.helpers.display(image, mime_type=f"image/{image_type}")
+        else:
+            html = io.to_html(
+                fig, rest.get("config"), include_plotlyjs="cdn", full_html=False, validate=validate
+            )
+            shell.helpers.display(html, mime_type="text/html")
 
 
 def _pillow(image: Any, shell: Shell) -> None:
-    @_wrap(image.Image, "show")
+    @wrap(image.Image, "show")
     def _show(_: Any, self: Any, title: str | None = None) -> None:
         shell.helpers.display(self)
 
 
-def _ipython(display: Any, shell: Shell) -> None:
-    @_wrap(display, "display")
-    def _display(_: Any, *values: Any, raw: bool = False, **ignored: object) -> None:
-        shell.helpers.display(*(map(_Bundle, values) if raw else values))
+def _ipython(module: Any, shell: Shell) -> None:
+    from .ipython import adapt
 
-
-class _Bundle(dict[str, object]):
-    def _repr_mimebundle_(self, **_: object) -> _Bundle:
-        return self
+    adapt(module, shell)
 
 
 def open_figures() -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from _ast import Expr, Expression, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
+from _ast import Expr, Expression, ImportFrom, Module, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
 from sys import getrecursionlimit, setrecursionlimit
 
 from .pristine import Pristine
@@ -10,7 +10,6 @@ from .sources import Source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ast import Module
     from types import CodeType
 
 _CO_COROUTINE = 0x80
@@ -18,6 +17,8 @@ _CO_FUTURE_ANNOTATIONS = 0x1000000
 # The recursion limit is all that guards the C stack in older compilers.
 _COMPILER_RECURSION_LIMIT = 5000
 _DEEP_SOURCE_LENGTH = 500
+# Without one of these, a cell holds no magic and no pasted prompt.
+_SIGNS = ("%", "!", "?", ">>>", "pip")
 
 
 class Program:
@@ -87,13 +88,13 @@ class Compiler:
         try:
             return self._parse(source.filename, source.text)
         except SyntaxError:
-            if not any(sign in source.text for sign in "%!?") and not _is_indented(source.text):
+            if not any(sign in source.text for sign in _SIGNS) and not _is_indented(source.text):
                 raise
         # Valid Python never gets here, so it is never taken for a magic.
         with Pristine():
             from . import magic_syntax
 
-            source.text = magic_syntax.dedent(source.text)
+            source.text = magic_syntax.without_prompts(magic_syntax.dedent(source.text))
             rewritten = magic_syntax.rewrite(source.text)
             program.timed = rewritten.timed
             tree = self._parse(source.filename, rewritten.text)
@@ -105,6 +106,8 @@ class Compiler:
         return tree
 
     def _add_tree(self, program: Program, tree: Module) -> None:
+        if "__future__" in program.source.text:
+            self._add_up_to_future_imports(program, tree)
         last = tree.body[-1] if tree.body else None
         if type(last) is Expr and not _ends_in_semicolon(program.source, last):
             del tree.body[-1]
@@ -114,6 +117,15 @@ class Compiler:
             program.gives_value = True
         else:
             self._add(program, tree, "exec")
+
+    def _add_up_to_future_imports(self, program: Program, tree: Module) -> None:
+        """Python takes one only at the start of its code, and a notebook takes it anywhere."""
+        statements, tree.body = tree.body, []
+        for statement in statements:
+            if type(statement) is ImportFrom and statement.module == "__future__" and tree.body:
+                self._add(program, Module(tree.body, []), "exec")
+                tree.body = []
+            tree.body.append(statement)
 
     def _add(self, program: Program, tree: Module | Expression | str, mode: str) -> None:
         code = compile(tree, program.source.filename, mode, self._flags, True)

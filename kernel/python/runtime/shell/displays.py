@@ -1,53 +1,38 @@
-"""Rich output: chooses one representation of a value and keeps a cell within its limits."""
+"""Sends a cell's displays to the host, within its limits."""
 
 from __future__ import annotations
 
-import json
+import os
 import sys
-from binascii import b2a_base64
-from io import BytesIO
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
+from . import forms
+from .forms import Form
+from .forms import to_json as to_json
 from .limits import DISPLAY_BYTES, DISPLAY_COUNT, DISPLAYS_BYTES, utf8
 from .streams import say
-from .values import show
 
 if TYPE_CHECKING:
     from .runner import Shell
 
-JSON = "application/json"
 
-# The most useful first.
-_METHODS = {
-    "image/png": "_repr_png_",
-    "image/jpeg": "_repr_jpeg_",
-    "image/svg+xml": "_repr_svg_",
-    "text/markdown": "_repr_markdown_",
-    "text/html": "_repr_html_",
-    "text/latex": "_repr_latex_",
-    JSON: "_repr_json_",
-    "application/pdf": "_repr_pdf_",
-}
-_SIGNATURES = {
-    "image/png": (0, b"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": (0, b"\xff\xd8\xff"),
-    "image/gif": (0, b"GIF8"),
-    "image/webp": (8, b"WEBP"),
-}
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+class DisplayHandle:
+    """What `display(..., display_id=True)` returns."""
 
+    def __init__(self, shell: Shell, display_id: object) -> None:
+        self._shell = shell
+        self.display_id = os.urandom(16).hex() if display_id is True else display_id
 
-def to_json(value: object) -> str:
-    """Strict JSON. Arrays and scalars of numpy count as plain data, and so do paths and dates."""
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
-    return text.encode(errors="replace").decode()
+    def display(self, value: object, **options: Any) -> None:
+        self._shell.helpers.display(value, display_id=self.display_id, **options)
 
+    def update(self, value: object, **options: Any) -> None:
+        self.display(value, update=True, **options)
 
-def _plain(value: Any) -> object:
-    for conversion in ("tolist", "__fspath__", "isoformat"):
-        if hasattr(type(value), conversion):
-            return getattr(value, conversion)()
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+    def __repr__(self) -> str:
+        return f"<DisplayHandle display_id={self.display_id}>"
 
 
 class Displays:
@@ -59,36 +44,91 @@ class Displays:
         self._bytes = 0
         self._refusals: set[str] = set()
         self._sent: set[int] = set()
+        self._figures: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._held: dict[object, Form] = {}
+        self.captured: list[Form] | None = None
+        """Where displays go instead of to the host, during `%%capture`."""
 
-    def display(self, value: object, mime_type: str | None) -> None:
-        if mime_type is None:
-            mime_type, value = _rich(value) or _simple(value)
-        self._send(mime_type, _encode(mime_type, value))
+    def display(
+        self,
+        *values: object,
+        mime_type: str | None = None,
+        raw: bool = False,
+        include: Container[str] | None = None,
+        exclude: Container[str] | None = None,
+        display_id: object = None,
+        update: bool = False,
+        **_for_a_browser: object,
+    ) -> DisplayHandle | None:
+        def wanted(offered: str) -> bool:
+            return (not include or offered in include) and offered not in (exclude or ())
+
+        handle = DisplayHandle(self._shell, display_id) if display_id else None
+        for value in values:
+            form = forms.encoded(mime_type, value) if mime_type else self._form(value, raw, wanted)
+            if form and handle:
+                self._hold(handle.display_id, form, replaces=update)
+            elif form:
+                self.send(form)
+        return None if update else handle
+
+    def _form(self, value: object, raw: bool, wanted: Callable[[str], bool]) -> Form | None:
+        if raw:
+            return forms.of_bundle(value)
+        form = forms.rich(value, wanted)
+        if form and forms.is_figure(value):
+            self._figures[value] = hash(form.data)
+        return form or (None if forms.displays_itself(value) else forms.simple(value))
 
     def show_value(self, value: object) -> None:
-        """A cell's value already has its text, so a rich form that fails only warns."""
-        try:
-            if rich := _rich(value):
-                self._send_once(rich[0], _encode(*rich))
-        except Exception as error:
-            say(f"[no rich display: {type(error).__name__}: {error}]")
+        """A cell's value already has its text, so it is displayed only in a rich form."""
+        if (form := forms.rich(value)) is None:
+            forms.displays_itself(value)
+        elif forms.is_figure(value):
+            self._send_figure(value, form)
+        elif hash(form.data) not in self._sent:
+            self.send(form)
 
-    def show_figure(self, manager: Any) -> None:
-        """Shows a figure of pyplot and closes it, so that the next plot starts a new one."""
-        figure = manager.canvas.figure
+    def show_figure(self, figure: Any) -> None:
+        if form := forms.of_figure(figure):
+            self._send_figure(figure, form)
+
+    def show_and_close(self, manager: Any) -> None:
+        """Closes a figure of pyplot once it is shown, so that the next plot starts a new one."""
         try:
-            if len(figure.get_children()) > 1:  # The first is its background.
-                self._send_once("image/png", _encode("image/png", _render(figure)))
+            self.show_figure(manager.canvas.figure)
         finally:
-            sys.modules["matplotlib._pylab_helpers"].Gcf.destroy_fig(figure)
+            sys.modules["matplotlib._pylab_helpers"].Gcf.destroy_fig(manager.canvas.figure)
 
-    def _send_once(self, mime_type: str, data: str) -> None:
-        if hash(data) not in self._sent:
-            self._send(mime_type, data)
+    def _send_figure(self, figure: Any, form: Form) -> None:
+        """A cell shows the same figure again only if it has changed."""
+        if self._figures.get(figure) != hash(form.data):
+            self._figures[figure] = hash(form.data)
+            self.send(form)
 
-    def _send(self, mime_type: str, data: str) -> None:
-        size = len(utf8(data[: DISPLAY_BYTES + 1]))
+    def _hold(self, display_id: object, form: Form, *, replaces: bool) -> None:
+        """What the host has cannot be changed, so a display that may be updated waits here."""
+        if (display_id in self._held and not replaces) or len(self._held) >= DISPLAY_COUNT:
+            self.flush()
+        self._held[display_id] = form
         if self._shell.is_forked():
+            self.flush()
+
+    def flush(self) -> None:
+        held, self._held = self._held, {}
+        for form in held.values():
+            self._send(form)
+
+    def send(self, form: Form) -> None:
+        self.flush()
+        self._send(form)
+
+    def _send(self, form: Form) -> None:
+        mime_type, data, text = form
+        size = len(utf8(data[: DISPLAY_BYTES + 1]))
+        if self.captured is not None:
+            self.captured.append(form)
+        elif self._shell.is_forked():
             self._refuse("a child process cannot display; return the value to the cell")
         elif size > DISPLAY_BYTES:
             self._refuse(f"it is larger than {DISPLAY_BYTES >> 20} MiB; write it to a file")
@@ -100,74 +140,9 @@ class Displays:
             self._count += 1
             self._bytes += size
             self._sent.add(hash(data))
-            self._shell.host.display(mime_type, utf8(data).decode(), None)
+            self._shell.host.display(mime_type, utf8(data).decode(), text)
 
     def _refuse(self, reason: str) -> None:
         if reason not in self._refusals:
             self._refusals.add(reason)
             say(f"[display dropped: {reason}]")
-
-
-def _encode(mime_type: str, data: object) -> str:
-    if mime_type == JSON:
-        return to_json(data)
-    if isinstance(data, str):
-        return data
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise TypeError(f"{mime_type} takes str or bytes, not {type(data).__name__}")
-    if mime_type.startswith("text/") or mime_type.endswith("+xml"):
-        return bytes(data).decode(errors="replace")
-    return b2a_base64(data, newline=False).decode()
-
-
-def _is_a(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _rich(value: Any) -> tuple[str, object] | None:
-    if _is_a(value, "matplotlib.figure", "Figure"):
-        return "image/png", _render(value)
-    if _is_a(value, "PIL.Image", "Image"):
-        image = BytesIO()
-        (value if value.mode in _PNG_MODES else value.convert("RGB")).save(image, "PNG")
-        return "image/png", image.getvalue()
-    bundle = _call(value, "_repr_mimebundle_", include=None, exclude=None) or {}
-    for mime_type, method in _METHODS.items():
-        data = bundle[mime_type] if mime_type in bundle else _call(value, method)
-        if data is not None:
-            return mime_type, data
-    return None
-
-
-def _call(value: object, method: str, **options: None) -> Any:
-    # Asking the type passes over classes themselves, and objects that claim every attribute.
-    if not callable(getattr(type(value), method, None)):
-        return None
-    try:
-        data = getattr(value, method)(**options)
-    except NotImplementedError:
-        return None
-    return data[0] if isinstance(data, tuple) else data  # The second part is metadata.
-
-
-def _simple(value: object) -> tuple[str, object]:
-    if isinstance(value, str):
-        return "text/markdown", value
-    if isinstance(value, bytes | bytearray):
-        for mime_type, (offset, signature) in _SIGNATURES.items():
-            if value.startswith(signature, offset):
-                return mime_type, value
-    if value is None or isinstance(value, dict | list | tuple | int | float):
-        try:
-            to_json(value)
-        except (TypeError, ValueError, RecursionError):
-            pass
-        else:
-            return JSON, value
-    return "text/plain", show(value)
-
-
-def _render(figure: Any) -> bytes:
-    image = BytesIO()
-    figure.savefig(image, format="png", dpi="figure", bbox_inches="tight")
-    return image.getvalue()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from . import sources
 from .hints import hint
 from .imports import in_library
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _OUR_FOLDER = "<cellkeep>/"
+_CO_RESUMABLE = 0x20 | 0x80 | 0x200
 
 
 def describe(error: BaseException, host: Host, confinement: str) -> Failure:
@@ -29,7 +32,7 @@ def describe(error: BaseException, host: Host, confinement: str) -> Failure:
         except (Exception, SystemExit):
             message = "<the exception's __str__ failed>"
         try:
-            report = _report(error)
+            report = report_of(error, folded=True)
         except (Exception, SystemExit):
             # Memory or descriptors have run out, or the cell broke the import system.
             report = _plain_report(error, name, message)
@@ -42,17 +45,46 @@ def describe(error: BaseException, host: Host, confinement: str) -> Failure:
     return name, bounded(message), bounded(report)
 
 
-def _report(error: BaseException) -> str:
-    from traceback import TracebackException
+def report_of(error: BaseException, *, folded: bool) -> str:
+    from traceback import StackSummary, TracebackException
+
+    from .folding import FoldedStack, drop_repeated_cause
 
     report = TracebackException(type(error), error, error.__traceback__, compact=True)
+    stack_type = FoldedStack if folded else StackSummary
     unseen = [report]
     while unseen:
         part = unseen.pop()
-        part.stack[:] = _without_ours(part.stack, lambda frame: frame.filename)
+        part.stack = stack_type(_without_ours(part.stack, lambda frame: frame.filename))
+        if folded:
+            drop_repeated_cause(part)
         related = [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or ())]
         unseen += [other for other in related if other is not None]
     return "".join(map(bounded, report.format()))
+
+
+def remember(error: BaseException) -> None:
+    """Sets `sys.last_value` and its kin. Frames lose their variables, which may fill the memory."""
+    unseen, seen = [error], set()
+    while unseen:
+        part = unseen.pop()
+        seen.add(id(part))
+        related = [part.__cause__, part.__context__]
+        if type(part).__name__.endswith("ExceptionGroup"):
+            related += getattr(part, "exceptions", ())
+        unseen += [other for other in related if other is not None and id(other) not in seen]
+        entry = part.__traceback__
+        while entry:
+            # Clearing the frame of a generator or coroutine would end it, and it may live on.
+            if not entry.tb_frame.f_code.co_flags & _CO_RESUMABLE:
+                try:  # noqa: SIM105 - contextlib is slow to import
+                    entry.tb_frame.clear()
+                except RuntimeError:
+                    pass  # It is still running.
+            entry = entry.tb_next
+    vars(sys).update(
+        last_exc=error, last_type=type(error), last_value=error, last_traceback=error.__traceback__
+    )
 
 
 def _without_ours(frames: list[T], filename: Callable[[T], str]) -> list[T]:

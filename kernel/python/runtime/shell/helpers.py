@@ -3,40 +3,54 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from .limits import bounded
-from .streams import print_whole, say
+from .streams import PRINT, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from types import FrameType
     from typing import Any
 
     from .runner import Shell
 
 _LOCAL = "local://"
+_NOT_A_LOGARITHM = (
+    "Hint: log() writes a line of progress and gives None. "
+    "For the logarithm, use `from math import log` or numpy.log."
+)
 
 
 class Helpers:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
+        self._hinted_file = ""
 
     def names(self) -> dict[str, object]:
         own = ("log", "phase", "display", "read", "write", "env", "parallel", "pipeline")
-        return {"print": print_whole} | {name: getattr(self, name) for name in own}
+        return {"print": PRINT} | {name: getattr(self, name) for name in own}
 
     def log(self, *text: object) -> None:
         """Writes a line of progress to the cell's output."""
         say(" ".join(map(str, text)))
+        if 0 < len(text) <= 2 and all(hasattr(type(each), "__pow__") for each in text):
+            caller = sys._getframe().f_back
+            if caller and caller.f_code.co_filename != self._hinted_file and _uses_result(caller):
+                self._hinted_file = caller.f_code.co_filename
+                say(_NOT_A_LOGARITHM)
 
     def phase(self, title: object) -> None:
         """Names what the cell is doing now, for whoever looks at it."""
         self._shell.host.phase(bounded(str(title)))
 
-    def display(self, *values: object, mime_type: str | None = None) -> None:
-        """Shows plain data as JSON, text as Markdown, an image, a figure or a `_repr_*_` form."""
-        for value in values:
-            self._shell.displays().display(value, mime_type)
+    def display(self, *values: object, mime_type: str | None = None, **options: Any) -> object:
+        """Shows plain data as JSON, text as Markdown, an image, a figure or a `_repr_*_` form.
+
+        It takes Jupyter's `raw`, `include`, `exclude` and `display_id` too.
+        """
+        return self._shell.displays().display(*values, mime_type=mime_type, **options)
 
     def read(self, path: str | os.PathLike[str], offset: int = 1, limit: int | None = None) -> str:
         """The text of a UTF-8 file: `limit` lines from line `offset`, counted from 1."""
@@ -95,8 +109,17 @@ class Helpers:
         return results
 
 
+def _uses_result(caller: FrameType) -> bool:
+    """Whether the call that a frame is making is more than a statement."""
+    from opcode import opmap
+
+    # Zeros after a call are the interpreter's cache.
+    following = caller.f_code.co_code[caller.f_lasti + 2 : caller.f_lasti + 40 : 2].lstrip(b"\0")
+    return not following.startswith(bytes([opmap["POP_TOP"]]))
+
+
 def _forget_compiled(path: str) -> None:
-    """Python tells versions of a module apart by size and the second, and cells are quicker."""
+    """Python tells versions of a module apart by size and the second, and a child may import it."""
     import contextlib
     import importlib.util
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from _frozen_importlib import FrozenImporter
-from _frozen_importlib_external import PathFinder
+from _frozen_importlib_external import PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,31 @@ def in_library(path: str) -> bool:
     return path.startswith(LIBRARY) and "-packages" not in path[len(LIBRARY) :]
 
 
+_get_data = SourceFileLoader.get_data
+
+
+def _get_current_data(loader: Any, path: str) -> bytes:
+    """Python tells versions of a module apart by size and the second, and cells are quicker."""
+    if str(path).endswith(".pyc") and not (in_library(path) or "-packages/" in path):
+        source = os.stat(loader.path)
+        loader.source_version = source.st_mtime_ns, source.st_size
+        if path != loader.path and 0 <= source.st_mtime - os.stat(path).st_mtime < 1:
+            raise OSError("the bytecode may be older than its source")
+    return _get_data(loader, path)
+
+
+def has_changed(module: object) -> bool:
+    """Whether a module is the user's own, and its file has been written since it was loaded."""
+    try:
+        # A lazy module would load itself if it were asked in the usual way.
+        loader = object.__getattribute__(module, "__spec__").loader
+        loaded: tuple[int, int] = loader.source_version
+        source = os.stat(loader.path)
+    except (AttributeError, OSError):
+        return False
+    return loaded != (source.st_mtime_ns, source.st_size)
+
+
 class Finder:
     """Stands before the interpreter's own finders, but after any that a package put first."""
 
@@ -33,6 +58,7 @@ class Finder:
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(FrozenImporter), self)
+        SourceFileLoader.get_data = _get_current_data  # type: ignore[method-assign, assignment]
         # As in a notebook, the current folder comes before installed packages.
         after_library = sys.path.index(self._library[-1]) + 1 if self._library else 0
         sys.path.insert(after_library, "")

@@ -9,8 +9,13 @@ from collections.abc import Iterator
 MAGICS = "__magics__"
 """The builtin that rewritten lines call."""
 
-LINE_MAGICS = ("cd", "env", "ls", "matplotlib", "pip", "pwd", "run", "time", "timeit")
-CELL_MAGICS = ("bash", "sh", "time", "timeit", "writefile")
+LINE_MAGICS = (
+    *("aimport", "autoreload", "cd", "config", "env", "load_ext", "ls", "matplotlib", "pip"),
+    *("pwd", "reload_ext", "run", "tb", "time", "timeit", "who", "who_ls", "whos"),
+)
+CELL_MAGICS = (
+    *("bash", "capture", "html", "latex", "markdown", "sh", "svg", "time", "timeit", "writefile"),
+)
 
 _MAGIC_LINE = re.compile(
     r"""
@@ -21,6 +26,12 @@ _MAGIC_LINE = re.compile(
     """,
     re.VERBOSE,
 )
+_BARE_PIP = re.compile(
+    r"""(?P<indent>[ \t]*)(?P<target>)(?P<percent>)(?P<name>pip)3?
+    (?P<rest>[ \t]+(?:install|uninstall|download|list|show|freeze)\b(?:\\\n|[^\n])*)""",
+    re.VERBOSE,
+)
+_PROMPT = re.compile(r"^(?:>>>|\.\.\.)(?: |$)", re.MULTILINE)
 _HELP_LINE = re.compile(r"(?P<indent>[ \t]*)(?P<name>[^\W\d][\w.]*)\?\??[ \t]*$", re.MULTILINE)
 _CELL_MAGIC = re.compile(r"(?P<blank>\s*)%%(?P<name>\w+)(?P<rest>[^\n]*)")
 _TOKEN = re.compile(
@@ -36,8 +47,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _ADVICE = {
-    "autoreload": "Use importlib.reload(module) after changing a module.",
-    "load_ext": "There are no extensions; to reload a module use importlib.reload(module).",
+    "conda": "Use %pip.",
     "reset": "Run a cell with the reset option for an empty kernel.",
 }
 
@@ -102,9 +112,14 @@ def dedent(text: str) -> str:
     return "\n".join(line.removeprefix(indent) for line in text.split("\n"))
 
 
+def without_prompts(text: str) -> str:
+    """Takes `>>>` and `...` off a cell that was pasted from the interpreter."""
+    return _PROMPT.sub("", text) if text.lstrip().startswith(">>>") else text
+
+
 def rewrite(text: str) -> Rewritten:
     result = Rewritten()
-    if magic := _CELL_MAGIC.match(text):
+    while magic := _CELL_MAGIC.match(text):
         name, skipped = magic["name"], magic["blank"].count("\n")
         _check(name, "%%", skipped + 1)
         body = text[magic.end() :]
@@ -124,7 +139,7 @@ def rewrite(text: str) -> Rewritten:
 def _rewrite_lines(text: str, result: Rewritten) -> Iterator[str]:
     position, number = 0, 1
     while position < len(text):
-        magic = _MAGIC_LINE.match(text, position)
+        magic = _MAGIC_LINE.match(text, position) or _BARE_PIP.match(text, position)
         if question := _HELP_LINE.match(text, position):
             end = question.end()
             python = f"{question['indent']}{MAGICS}.explain({question['name']})"
@@ -133,26 +148,30 @@ def _rewrite_lines(text: str, result: Rewritten) -> Iterator[str]:
             end = _end_of_statement(text, position)
             python = text[position:end]
         else:
-            start = magic["indent"] + (magic["target"] or "")
-            if magic["name"]:
-                _check(magic["name"], magic["percent"], number, inside_cell=True)
-            if magic["name"] == "time":
-                # What follows is Python, and may go on for lines.
-                end = _end_of_statement(text, magic.start("rest"))
-                python = start + text[magic.start("rest") : end].lstrip(" \t")
-                result.timed_lines.add(number)
-            else:
-                end = magic.end()
-                method = f"line_{magic['name']}" if magic["name"] else "system"
-                if method == "system" and magic["target"]:
-                    method = "capture"
-                arguments = magic["rest"].replace("\\\n", " ").strip()
-                python = f"{start}{MAGICS}.{method}({arguments!r})" + "\n" * magic[0].count("\n")
+            end, python = _rewrite_magic(magic, number, result)
             written = magic[0].partition("\n")[0].rstrip()
             result.spans[number] = (len(magic["indent"]), len(written.encode()))
         yield python
         number += text.count("\n", position, end)
         position = end
+
+
+def _rewrite_magic(magic: re.Match[str], number: int, result: Rewritten) -> tuple[int, str]:
+    """Where a magic ends, and the Python that stands for it."""
+    text, start = magic.string, magic["indent"] + (magic["target"] or "")
+    while magic["name"] == "time" and magic["percent"] == "%":
+        result.timed_lines.add(number)
+        position = magic.start("rest")
+        if not (timed := _MAGIC_LINE.match(text, position)):
+            # What follows is Python, and may go on for lines.
+            end = _end_of_statement(text, position)
+            return end, start + text[position:end].lstrip(" \t")
+        magic, start = timed, start + (timed["target"] or "")
+    if magic["name"]:
+        _check(magic["name"], magic["percent"] or "%", number, inside_cell=True)
+    method = f"line_{magic['name']}" if magic["name"] else "capture" if start.strip() else "system"
+    arguments = magic["rest"].replace("\\\n", " ").strip()
+    return magic.end(), f"{start}{MAGICS}.{method}({arguments!r})" + "\n" * magic[0].count("\n")
 
 
 def _end_of_statement(text: str, position: int) -> int:
@@ -174,6 +193,11 @@ def _check(name: str, prefix: str, line: int, *, inside_cell: bool = False) -> N
         raise UsageError(f"%%{name:.40} on line {line} must be the first line of its cell.")
     if name in (LINE_MAGICS if prefix == "%" else CELL_MAGICS):
         return
+    raise UsageError(
+        f"Unknown magic {prefix}{name:.40} on line {line}; nothing ran. {advice(name)}"
+    )
+
+
+def advice(unknown: str) -> str:
     known = [f"%{name}" for name in LINE_MAGICS] + [f"%%{name}" for name in CELL_MAGICS]
-    advice = _ADVICE.get(name, f"There are: !command, {', '.join(known)}.")
-    raise UsageError(f"Unknown magic {prefix}{name:.40} on line {line}; nothing ran. {advice}")
+    return _ADVICE.get(unknown, f"There are: !command, {', '.join(known)}.")

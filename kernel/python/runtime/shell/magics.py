@@ -10,26 +10,21 @@ import shlex
 import shutil
 import subprocess
 import sys
-import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from io import StringIO
+from typing import TYPE_CHECKING
 
+from .errors import report_of
+from .expansion import expand
 from .hints import NETWORK_OFF
 from .magic_syntax import UsageError
-from .pristine import BUILTINS
 from .streams import say
+from .timing import TimeitResult, Timer, timeit
+from .values import show
 
 if TYPE_CHECKING:
-    from .helpers import Helpers
-    from .host import Host
+    from .autoreload import Reloader
+    from .runner import Shell
 
-T = TypeVar("T")
-
-_PLACEHOLDER = re.compile(
-    r"""\{\{ | \}\} | \$\$ | \$\{[^{}]*\} | \$(?P<name>[^\W\d]\w*)
-    | \{(?P<expression>(?P<root>[^\W\d]\w*)[^{}]*)\}""",
-    re.VERBOSE,
-)
-_TIMEIT_OPTION = re.compile(r"-([nr]) *(\d+)\s*")
 _DOWNLOADER = re.compile(r"\b(curl|wget|(pip3?|npm|conda) install|git (clone|fetch|pull|push))\b")
 _NO_NETWORK = (
     "The network is off in this session, so pip cannot download anything. Install the package "
@@ -49,37 +44,24 @@ class Lines(list[str]):
         return " ".join(self)
 
 
-class Timer:
-    def __init__(self) -> None:
-        self._cpu, self._wall = time.process_time(), time.perf_counter()
-
-    def stop(self, value: T) -> T:
-        wall, cpu = time.perf_counter() - self._wall, time.process_time() - self._cpu
-        print(f"CPU time: {_duration(cpu)}\nWall time: {_duration(wall)}")
-        return value
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self.stop(None)
-
-
 class Magics:
     timer = Timer
 
-    def __init__(self, host: Host, helpers: Helpers, namespace: dict[str, Any]) -> None:
-        self._host = host
-        self._helpers = helpers
-        self._namespace = namespace
-        self._previous_folder = host.workspace
-        self._online = host.network or host.sandbox == "off"
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._previous_folder = shell.host.workspace
+        self._online = shell.host.network or shell.host.sandbox == "off"
+        self._reloader: Reloader | None = None
+
+    def before_cell(self) -> None:
+        if self._reloader:
+            self._reloader.before_cell()
 
     def system(self, command: str) -> None:
-        self._shell(_expand(command))
+        self._command(expand(command))
 
     def capture(self, command: str) -> Lines:
-        return Lines(self._shell(_expand(command), subprocess.PIPE).splitlines())
+        return Lines(self._command(expand(command), subprocess.PIPE).splitlines())
 
     def explain(self, value: object) -> None:
         import inspect
@@ -92,18 +74,20 @@ class Magics:
         print(f"{name}{signature}\n\n{inspect.getdoc(value) or 'It has no docstring.'}")
 
     def line_ls(self, arguments: str) -> None:
-        self._shell(f"ls -F {_expand(arguments)}")
+        self._command(f"ls -F {expand(arguments)}")
 
-    def _shell(self, command: str, stdout: int | None = None) -> str:
+    def _command(self, command: str, stdout: int | None = None) -> str:
         shell = shutil.which("bash") or "/bin/sh"
         status, output = _run([shell, "-c", command], stdout)
-        self._namespace["_exit_code"] = status
+        self._shell.namespace["_exit_code"] = status
+        if status:
+            say(f"[exit status {status}]" if status > 0 else f"[killed by signal {-status}]")
         if status and not self._online and _DOWNLOADER.search(command):
             say(f"Hint: {NETWORK_OFF}")
         return output
 
     def cell_bash(self, arguments: str, body: str, shell: str = "bash") -> None:
-        words = shlex.split(_expand(arguments))
+        words = shlex.split(expand(arguments))
         # The script is not on standard input, so `-s` only introduces its arguments.
         options, script_arguments = ([], words[1:]) if words[:1] == ["-s"] else (words, [])
         # The first line break stands for the magic's own line, so errors cite the cell's lines.
@@ -115,11 +99,11 @@ class Magics:
         self.cell_bash(arguments, body, "sh")
 
     def line_cd(self, arguments: str) -> None:
-        folder = _path(_expand(arguments)) or self._host.workspace
+        folder = _path(expand(arguments)) or self._shell.host.workspace
         try:
             left = os.getcwd()
         except FileNotFoundError:
-            left = self._host.workspace
+            left = self._shell.host.workspace
         os.chdir(self._previous_folder if folder == "-" else folder)
         self._previous_folder = left
         os.environ["PWD"] = os.getcwd()
@@ -129,7 +113,7 @@ class Magics:
         return os.getcwd()
 
     def line_env(self, arguments: str) -> dict[str, str] | str | None:
-        name, *value = re.split(r"\s*=\s*|\s+", _expand(arguments), maxsplit=1)
+        name, *value = re.split(r"\s*=\s*|\s+", expand(arguments), maxsplit=1)
         if value:
             os.environ[name] = value[0]
             print(f"env: {name}={value[0]}")
@@ -142,7 +126,7 @@ class Magics:
         """Figures are always inline."""
 
     def line_pip(self, arguments: str) -> None:
-        words = shlex.split(_expand(arguments))
+        words = shlex.split(expand(arguments))
         cut_off = not self._online and not {"install", "download", "wheel"}.isdisjoint(words)
         if importlib.util.find_spec("pip") is None:
             raise UsageError(_NO_NETWORK if cut_off else f"{sys.executable} has no pip.")
@@ -159,41 +143,111 @@ class Magics:
             print("The network is off, so pip looked at installed and local packages only.")
 
     def line_run(self, arguments: str) -> None:
-        import runpy
+        from .scripts import run
 
-        words = shlex.split(_expand(arguments))
-        if not words:
-            raise UsageError("%run needs a file: %run script.py [arguments]")
-        argv, path = sys.argv, sys.path[:]
-        sys.argv = words
-        sys.path.insert(0, os.path.dirname(os.path.abspath(words[0])))
-        try:
-            names = runpy.run_path(words[0], run_name="__main__")
-        except SystemExit as leaving:
-            if leaving.code:
-                raise
-            return
-        finally:
-            sys.argv, sys.path[:] = argv, path
-        self._namespace.update({k: v for k, v in names.items() if not k.startswith("__")})
+        run(self._shell, shlex.split(expand(arguments)))
 
     def cell_writefile(self, arguments: str, body: str) -> None:
         append = arguments.startswith(("-a ", "--append "))
-        path = _path(_expand(arguments.partition(" ")[2] if append else arguments))
+        path = _path(expand(arguments.partition(" ")[2] if append else arguments))
         if not path:
             raise UsageError("%%writefile needs a file: %%writefile [-a] path")
-        self._helpers.write(path, body if body.endswith("\n") else f"{body}\n", append=append)
+        self._shell.helpers.write(path, body if body.endswith("\n") else f"{body}\n", append=append)
         print(f"{'Appended to' if append else 'Wrote'} {path}")
 
-    def line_timeit(self, arguments: str) -> None:
-        options, statement = _timeit_options(arguments)
-        _timeit(options, "", statement)
+    def line_timeit(self, arguments: str) -> TimeitResult | None:
+        return timeit(arguments)
 
-    def cell_timeit(self, arguments: str, body: str) -> None:
-        _timeit(*_timeit_options(arguments), body)
+    def cell_timeit(self, arguments: str, body: str) -> TimeitResult | None:
+        return timeit(arguments, body)
+
+    def cell_capture(self, arguments: str, body: str) -> object:
+        from .capture import capture
+
+        # Blank lines stand for those up to the magic's own, so errors cite the cell's lines.
+        return capture(self._shell, _words(arguments), "\n" * sys._getframe(1).f_lineno + body)
+
+    def cell_html(self, _: str, body: str) -> None:
+        self._shell.helpers.display(body, mime_type="text/html")
+
+    def cell_latex(self, _: str, body: str) -> None:
+        self._shell.helpers.display(body, mime_type="text/latex")
+
+    def cell_markdown(self, _: str, body: str) -> None:
+        self._shell.helpers.display(body, mime_type="text/markdown")
+
+    def cell_svg(self, _: str, body: str) -> None:
+        self._shell.helpers.display(body, mime_type="image/svg+xml")
+
+    def line_config(self, arguments: str) -> None:
+        # These two concern only what a browser would show.
+        if not arguments.startswith(("InlineBackend", "Completer", "IPCompleter")):
+            say("[%config has no effect here]")
+
+    def line_load_ext(self, arguments: str) -> None:
+        if _words(arguments) != ["autoreload"]:
+            raise UsageError("The only extension is autoreload. Import the package and call it.")
+
+    line_reload_ext = line_load_ext
+
+    def line_autoreload(self, arguments: str) -> None:
+        self._autoreload().set_mode(_words(arguments))
+
+    def line_aimport(self, arguments: str) -> None:
+        self._autoreload().choose(_words(arguments.replace(",", " ")))
+
+    def _autoreload(self) -> Reloader:
+        from .autoreload import Reloader
+
+        self._reloader = self._reloader or Reloader(self._shell.namespace)
+        return self._reloader
+
+    def line_tb(self, _: str) -> None:
+        error = getattr(sys, "last_value", None)
+        print("No cell has failed." if error is None else report_of(error, folded=False).rstrip())
+
+    def line_who_ls(self, arguments: str) -> list[str]:
+        types = _words(arguments)
+        return sorted(
+            name
+            for name, value in self._shell.namespace.items()
+            if not name.startswith("_") and name != "get_ipython"
+            if not types or type(value).__name__ in types
+        )
+
+    def line_who(self, arguments: str) -> None:
+        print("  ".join(self.line_who_ls(arguments)) or "There are no variables.")
+
+    def line_whos(self, arguments: str) -> None:
+        values = {name: self._shell.namespace[name] for name in self.line_who_ls(arguments)}
+        rows = [("Variable", "Type", "Value")]
+        rows += [(name, type(value).__name__, _brief(value)) for name, value in values.items()]
+        widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
+        for name, kind, brief in rows:
+            print(f"{name:{widths[0]}}  {kind:{widths[1]}}  {brief}")
+
+
+def _brief(value: object) -> str:
+    try:
+        if isinstance(shape := getattr(value, "shape", None), tuple) and shape:
+            return f"shape {tuple(shape)}"
+        if isinstance(value, list | tuple | dict | set):
+            return f"length {len(value)}"
+        text = " ".join(show(value).split())
+    except Exception as error:
+        return f"<{type(error).__name__} in its repr>"
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _words(arguments: str) -> list[str]:
+    """The arguments of a magic that takes only names, less a comment."""
+    return arguments.partition("#")[0].split()
 
 
 def _run(command: list[str], stdout: int | None = None) -> tuple[int, str]:
+    # A child cannot write to the StringIO that `%%capture` has put in the place of the output.
+    relayed = stdout is None and isinstance(sys.stdout, StringIO)
+    stdout = subprocess.PIPE if relayed else stdout
     stderr = subprocess.STDOUT if stdout else None
     child = subprocess.Popen(command, stdout=stdout, stderr=stderr)
     # Popen would give an interrupted child time to end, but the interrupt never reached it.
@@ -205,66 +259,13 @@ def _run(command: list[str], stdout: int | None = None) -> tuple[int, str]:
             child.kill()
             child.wait()
             raise
-    return child.returncode, (output or b"").decode(errors="replace")
-
-
-def _caller_scope() -> dict[str, Any]:
-    frame = sys._getframe()
-    while frame.f_globals is globals() and frame.f_back:
-        frame = frame.f_back
-    return {**frame.f_globals, **frame.f_locals}
-
-
-def _expand(command: str) -> str:
-    """Puts in `{expression}` and `$name` where they are Python's; the rest is the shell's."""
-    scope = _caller_scope()
-
-    def replace(found: re.Match[str]) -> str:
-        if found[0] in ("{{", "}}", "$$"):
-            return found[0][0]
-        if found["name"] in scope and command.count("'", 0, found.start()) % 2 == 0:
-            return str(scope[found["name"]])
-        root, expression = found["root"], found["expression"]
-        if root in scope or (root in BUILTINS and root != "print" and f"{root}(" in expression):
-            try:
-                code = compile(f'f"""{found[0]}"""', "<command>", "eval")
-            except SyntaxError:
-                return found[0]
-            return str(eval(code, scope))
-        return found[0]
-
-    return _PLACEHOLDER.sub(replace, command)
+    text = (output or b"").decode(errors="replace")
+    if relayed:
+        sys.stdout.write(text)
+    return child.returncode, text
 
 
 def _path(text: str) -> str:
     """One path, which may be quoted or hold bare spaces."""
     text = text.strip()
     return os.path.expanduser("".join(shlex.split(text)) if text.startswith(("'", '"')) else text)
-
-
-def _timeit_options(arguments: str) -> tuple[dict[str, int], str]:
-    options = {}
-    while option := _TIMEIT_OPTION.match(arguments):
-        options[option[1]] = int(option[2])
-        arguments = arguments[option.end() :]
-    return options, arguments
-
-
-def _timeit(options: dict[str, int], setup: str, statement: str) -> None:
-    import statistics
-    import timeit
-
-    timer = timeit.Timer(statement or "pass", setup or "pass", globals=_caller_scope())
-    loops = options.get("n") or timer.autorange()[0]
-    runs = [total / loops for total in timer.repeat(options.get("r") or 7, loops)]
-    mean, deviation = _duration(statistics.fmean(runs)), _duration(statistics.pstdev(runs))
-    print(
-        f"{mean} ± {deviation} per loop (mean ± std. dev. of {len(runs)} runs, {loops} loops each)"
-    )
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= size:
-            return f"{float(f'{seconds / size:.3g}'):g} {unit}"
-    return f"{seconds * 1e9:.0f} ns"

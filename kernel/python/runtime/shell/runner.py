@@ -54,6 +54,8 @@ class Shell:
         self._confinement = os.environ.get("CELLKEEP_CONFINEMENT", "{}")
         self._interruptible = False
         self._last_value: object = None
+        self._run_id = ""
+        self._parts = 0
         self._loop: Loop | None = None
         self._displays: Displays | None = None
         self._magics: Magics | None = None
@@ -110,7 +112,28 @@ class Shell:
         # It would silence a warning that an earlier cell gave on a line of the same number.
         self.namespace.pop("__warningregistry__", None)
 
-        program = self._compiler.compile(f"<cell {run_id}>", code)
+        self._run_id, self._parts = run_id, 0
+        if self._magics:
+            self._magics.before_cell()
+        value = self._evaluate(f"<cell {run_id}>", code)
+        if self.is_forked():
+            self._end_child(None)
+        text = None if value is None else self._present(value)
+        self.show_figures()
+        return text
+
+    def evaluate(self, code: str) -> object:
+        """Runs code as a further part of the running cell, and gives its value."""
+        self._parts += 1
+        return self._evaluate(f"<cell {self._run_id} part {self._parts}>", code)
+
+    def _evaluate(self, filename: str, code: str) -> object:
+        if "get_ipython" in code:
+            from .ipython import getter
+
+            # As a builtin, it would tell libraries that they run in a notebook with a browser.
+            self.namespace.setdefault("get_ipython", getter(self))
+        program = self._compiler.compile(filename, code)
         timer = self.magics().timer() if program.timed else None
         try:
             value = self._execute(program)
@@ -119,13 +142,9 @@ class Shell:
                 setrecursionlimit(_LOWEST_RECURSION_LIMIT)
             for part in program.codes:
                 program.source.keep_for_classes(part, self.namespace)
-        if self.is_forked():
-            self._end_child(None)
-        if timer:
+        if timer and not self.is_forked():
             timer.stop(None)
-        text = self._present(value) if program.gives_value and value is not None else None
-        self._show_figures()
-        return text
+        return value if program.gives_value else None
 
     def _execute(self, program: Program) -> object:
         if program.awaits():
@@ -152,9 +171,9 @@ class Shell:
             self.displays().show_value(value)
         return text
 
-    def _show_figures(self) -> None:
+    def show_figures(self) -> None:
         for manager in adapters.open_figures():
-            self.displays().show_figure(manager)
+            self.displays().show_and_close(manager)
 
     def _fail(self, error: BaseException) -> Failure:
         self._interruptible = False
@@ -163,8 +182,9 @@ class Shell:
         if self.host.stop_requested():
             return _INTERRUPTED
         failure = self._with_interrupts(self.describe, error)
-        try:  # noqa: SIM105 - contextlib is slow to import
-            self._with_interrupts(self._show_figures)
+        try:
+            self._with_interrupts(errors.remember, error)
+            self._with_interrupts(self.show_figures)
         except Exception:
             pass  # The cell's own error matters more.
         return failure
@@ -180,6 +200,8 @@ class Shell:
 
     def _tidy(self) -> None:
         streams.restore()
+        if self._displays:
+            self._displays.flush()
         for manager in adapters.open_figures():
             modules["matplotlib._pylab_helpers"].Gcf.destroy(manager.num)
         if self._loop:
@@ -241,13 +263,14 @@ class Shell:
             with Pristine():
                 from .magics import Magics
 
-                self._magics = Magics(self.host, self.helpers, self.namespace)
+                self._magics = Magics(self)
         return self._magics
 
 
 def _may_be_rich(value: object) -> bool:
     """Spares ordinary values the import of `displays`."""
-    return any(name.startswith("_repr_") for kind in type(value).__mro__ for name in vars(kind))
+    methods = (name for kind in type(value).__mro__ for name in vars(kind))
+    return any(name.startswith(("_repr_", "_ipython_display_")) for name in methods)
 
 
 class _Lazy:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from _weakref import ref
+from sys import _getframe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from types import CodeType, MethodType
+    from types import CodeType, FrameType, MethodType
     from typing import Any
 else:
     # Spares a kernel the import of `types`.
@@ -113,6 +114,8 @@ def of_class(made: type) -> tuple[Source, int | None] | None:
     """The cell that made a class, and the line of its `class` statement if it has one."""
     if pin := _classes.get(id(made)):
         return pin.source, pin.line
+    if "<locals>" not in made.__qualname__ and (place := _in_running_cell(made)):
+        return place
     # A class made inside a function: that function's code still holds its body.
     places = [
         (pin.source, body.co_firstlineno)
@@ -121,3 +124,21 @@ def of_class(made: type) -> tuple[Source, int | None] | None:
         for body in class_bodies(code, made.__name__)
     ]
     return places[0] if len(places) == 1 else None
+
+
+def _in_running_cell(made: type) -> tuple[Source, int] | None:
+    """The latest `class` statement of that name which the calling cell has reached."""
+    frame: FrameType | None = _getframe()
+    while frame:
+        source = find(frame.f_code.co_filename) if frame.f_code.co_name == "<module>" else None
+        lines = [
+            code.co_firstlineno
+            for pin in (list(_pins) if source else ())
+            if pin.source is source and (code := pin()) and not code.co_flags & _CO_OPTIMIZED
+            if code.co_name == made.__name__ and code.co_firstlineno <= frame.f_lineno
+            if getattr(code, "co_qualname", made.__qualname__) == made.__qualname__
+        ]
+        if source and lines:
+            return source, max(lines)
+        frame = frame.f_back
+    return None

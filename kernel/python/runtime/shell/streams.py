@@ -103,3 +103,17 @@ class _Pieces(list[str]):
 print_whole.__name__ = print_whole.__qualname__ = "print"
 print_whole.__module__ = "builtins"
 print_whole.__doc__ = _builtin_print.__doc__
+
+
+class _Builtin(staticmethod):  # type: ignore[type-arg]
+    """Like a function written in C, it is no method in a class, and it pickles by name."""
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return f"<built-in function {self.__name__}>"
+
+
+PRINT = _Builtin(print_whole)
+vars(PRINT).update(__module__="builtins", __doc__=print_whole.__doc__)
