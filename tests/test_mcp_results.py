@@ -106,6 +106,15 @@ def test_an_image_is_shown_and_has_bytes(using, sdk):
     assert model.py(copied).value == "True"
 
 
+def test_a_broken_image_does_not_cost_the_rest_of_the_value(agent, servers):
+    servers.add("up", "--raw", approval="allow")
+    blocks = [{"type": "text", "text": "words"}, {"type": "image", "data": "?", "mimeType": "png"}]
+    line = '{"jsonrpc": "2.0", "id": ID, "result": ' + json.dumps({"content": blocks}) + "}"
+    model = agent()
+    for run in model.py, model.js:
+        assert "words" in run(f"tool.up.echo({json.dumps({'text': line})})").value
+
+
 def test_json_text_is_a_dict_only_as_the_python_sdk_writes_one(agent, servers):
     servers.add("up", "--raw", approval="allow", env={"PIN_SECRET": "123456"})
     servers.add("old", "--raw", "--titled", approval="allow")

@@ -45,7 +45,11 @@ native.entries = {
   report,
   /** @param {unknown} value */
   show(value) {
-    displayMedia(value);
+    try {
+      displayMedia(value);
+    } catch {
+      // A block with bad data or a bad type is still named in the value's text.
+    }
     return inspect(value, { budget: VALUE_CHARACTERS });
   },
   closeGroups,
