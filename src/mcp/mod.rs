@@ -18,7 +18,7 @@ mod upstream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cellkeep::Settings;
+use cellkeep::{Cell, Language, Manager, Run, Settings};
 use rmcp::ServiceExt;
 use rmcp::model::Implementation;
 use rmcp::service::ServerInitializeError;
@@ -34,6 +34,8 @@ use crate::stdio;
 const FOREGROUND_LIMIT: f64 = 50.0;
 /// What calls under way get once the input has ended. Clients send SIGTERM after 2 s.
 const LAST_CALLS: Duration = Duration::from_secs(1);
+/// Time for the calls that came just before the end of the input to start their cells.
+const LAST_STARTS: Duration = Duration::from_millis(50);
 const LAST_REPLIES: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -84,7 +86,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     });
     let served = tokio::select! {
         served = &mut serving => served.ok(),
-        () = async { input_ended.cancelled().await; sleep(LAST_CALLS).await } => None,
+        () = async { input_ended.cancelled().await; last_calls(&manager).await } => None,
         _ = interrupt.recv() => None,
         _ = terminate.recv() => None,
     };
@@ -95,6 +97,22 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         }
     });
     served.transpose().map(|_| 0)
+}
+
+/// Claude Code kills the server 0.5 s after it hangs up, so an idle Python kernel cannot wait for
+/// the last calls. A reset ends it in good order, which flushes its files.
+async fn last_calls(manager: &Manager) {
+    sleep(LAST_STARTS).await;
+    let mut resets = Vec::new();
+    for session in manager.sessions() {
+        let session = manager.session(session.session);
+        let mut cells = session.list(None);
+        cells.retain(|cell| cell.language == Language::Python);
+        if !cells.is_empty() && cells.iter().all(Cell::is_settled) {
+            resets.push(session.start(Run::new(Language::Python, "").reset()));
+        }
+    }
+    sleep(LAST_CALLS - LAST_STARTS).await;
 }
 
 fn identity() -> Implementation {
