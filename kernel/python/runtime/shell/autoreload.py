@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
 import sys
@@ -15,6 +16,8 @@ from .magic_syntax import UsageError
 from .streams import say
 
 _MODES = {"0": "off", "1": "explicit", "2": "all", "3": "all", "complete": "all"}
+_CACHED: Any = type(functools.cache(int))
+_DEFINITIONS = (type, FunctionType, _CACHED)
 _FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__", "__doc__")
 
 
@@ -57,7 +60,7 @@ class Reloader:
 
     def _reload(self, module: ModuleType) -> None:
         for name, value in list(vars(module).items()):
-            if isinstance(value, type | FunctionType) and value.__module__ == module.__name__:
+            if issubclass(type(value), _DEFINITIONS) and value.__module__ == module.__name__:
                 self._versions.setdefault((module.__name__, name), WeakSet()).add(value)
         importlib.reload(module)
         for name, new in list(vars(module).items()):
@@ -79,6 +82,9 @@ def _update(old: Any, new: Any) -> bool:
             setattr(old, part, getattr(new, part))
         # A decorator's wrapper calls the old function, which it holds.
         return _update(getattr(old, "__wrapped__", None), getattr(new, "__wrapped__", None))
+    if type(old) is type(new) is _CACHED:
+        old.cache_clear()
+        return _update(old.__wrapped__, new.__wrapped__)
     if isinstance(old, type) and isinstance(new, type) and old.__qualname__ == new.__qualname__:
         _update_class(old, new)
         return True

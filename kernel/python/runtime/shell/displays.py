@@ -58,8 +58,12 @@ class Displays:
         exclude: Container[str] | None = None,
         display_id: object = None,
         update: bool = False,
-        **_for_a_browser: object,
+        metadata: object = None,
+        transient: object = None,
+        clear: bool = False,
     ) -> DisplayHandle | None:
+        """The last three options are Jupyter's, and concern only a browser."""
+
         def wanted(offered: str) -> bool:
             return (not include or offered in include) and offered not in (exclude or ())
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import re
 import sys
+import warnings
+from contextlib import suppress
 from typing import Any
 
 from .pristine import BUILTINS
@@ -69,22 +71,29 @@ def _variable(dotted: str, scope: dict[str, Any]) -> str:
 
 def _evaluated(field: str, scope: dict[str, Any]) -> str | None:
     """The text of `{expression}`, or None for the braces of JSON, awk, a pattern or the shell."""
-    try:
-        tree = ast.parse(f'f"""{field}"""', mode="eval")
-    except (SyntaxError, ValueError):
+    tree = _parsed(field)
+    if tree is None or not _is_for_python(field, tree, scope):
         return None
+    return format(eval(compile(tree, "<command>", "eval"), scope))
+
+
+def _parsed(field: str) -> ast.Expression | None:
+    # An f-string adds `!r` and `:03d`, but before Python 3.12 it may hold no backslash.
+    for text in (field[1:-1], f'f"""{field}"""'):
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text, mode="eval")
+    return None
+
+
+def _is_for_python(field: str, tree: ast.Expression, scope: dict[str, Any]) -> bool:
     if root := _NAME.match(field, 1):
         name = root[0]
-        is_python = name in scope or (name in BUILTINS and name != "print" and f"{name}(" in field)
-    else:
-        is_python = any(
-            isinstance(node, ast.Call) or (isinstance(node, ast.Name) and node.id in scope)
-            for node in ast.walk(tree)
-        ) and not _is_list_of_words(tree)
-    return str(eval(compile(tree, "<command>", "eval"), scope)) if is_python else None
-
-
-def _is_list_of_words(tree: ast.Expression) -> bool:
-    """The shell expands `{1,n}` itself, whatever variables there are."""
-    fields = (node for node in ast.walk(tree) if isinstance(node, ast.FormattedValue))
-    return any(isinstance(field.value, ast.Tuple) for field in fields)
+        return name in scope or (name in BUILTINS and name != "print" and f"{name}(" in field)
+    # The shell's `{1,n}` and awk's `{++n}` would pass for Python.
+    if isinstance(tree.body, ast.Tuple) or field.startswith(("{++", "{--")):
+        return False
+    return any(
+        isinstance(node, ast.Call) or (isinstance(node, ast.Name) and node.id in scope)
+        for node in ast.walk(tree)
+    )

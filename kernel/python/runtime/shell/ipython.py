@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from .runner import Shell
 
+_DISPLAY_OPTIONS = {"mime_type", "raw", "include", "exclude", "display_id", "update"}
+
 
 class CellkeepShell:
     """What `get_ipython()` gives: the calls into which Jupyter turns magics on export."""
@@ -56,7 +58,8 @@ def adapt(module: Any, shell: Shell) -> None:
     """Versions of IPython differ in which module defines these functions."""
 
     def display(_: Any, *values: object, **options: Any) -> object:
-        return shell.helpers.display(*values, **options)
+        known = {name: options[name] for name in options.keys() & _DISPLAY_OPTIONS}
+        return shell.helpers.display(*values, **known)
 
     def publish_display_data(_: Any, data: object, *_metadata: object, **_rest: object) -> None:
         shell.helpers.display(data, raw=True)
