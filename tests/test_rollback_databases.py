@@ -111,18 +111,70 @@ def test_what_another_process_wrote_between_the_cells_costs_nothing(serve, works
     assert value(manager, READ("db")) == "[1, 2]"
 
 
-# Only its own thread may use this connection, so the kernel cannot close it.
-IN_THREAD = """
-    import queue, threading
-    db.close(); orders, answers = queue.Queue(), queue.Queue()
-    def serve():
-        db = connect()
-        while True:
-            try: answers.put(eval(orders.get(), {'db': db}) and None)
-            except Exception as error: answers.put(type(error).__name__)
-    def ask(code):
-        orders.put(code); return answers.get(timeout=60)
-    threading.Thread(target=serve, daemon=True).start()
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_backup_beside_the_database_costs_nothing(serve, engine):
+    manager = start(serve, engine)
+    value(manager, f"db.execute('begin'); {insert(1)}")
+    assert note_of_crash(manager, "write('a.db.bak', ''); write('a.db-old.csv', '')") == ""
+
+
+IN_WORKER = "pool.submit(lambda: {}).result()".format
+
+
+@pytest.mark.parametrize(
+    "leftover",
+    [
+        "cursor = db.execute('select * from t'); cursor.fetchone()",
+        "db.text_factory, db.row_factory = bytes, lambda *_: None",
+        f"own = {IN_WORKER('connect()')}; half_read = {IN_WORKER('own.execute(ALL)')}",
+        "busy = sqlite3.connect(':memory:', check_same_thread=False)\n"
+        "pool.submit(busy.execute, 'with recursive n as (select 1 union all select 1 from n) "
+        "select count(*) from n')",
+    ],
+    ids=["cursor", "factories", "another thread's", "another that is busy"],
+)
+def test_a_new_connection_works_whatever_is_left_of_the_old(serve, leftover):
+    manager = start(serve, "wal")
+    code = "from concurrent.futures import ThreadPoolExecutor; pool = ThreadPoolExecutor(1)"
+    value(manager, f"{code}; ALL = 'select * from t'; {insert(1)}; {insert(2)}\n{leftover}")
+    assert note_of_crash(manager, insert(3, "connect()")) == DEAD
+    assert value(manager, f"new = connect(); {insert(4, 'new')}; {READ('new')}") == "[1, 2, 3, 4]"
+
+
+def test_a_database_in_memory_outlives_a_file_that_was_attached_to_it(manager):
+    code = """
+        import duckdb
+        db, attach = duckdb.connect(), "attach 'a.db' as file"
+        db.execute(f'create table kept as select 7; {attach}; create table file.t(n int)')
+    """
+    value(manager, code)
+    assert note_of_crash(manager, "db.execute('insert into file.t values (1)')") == DEAD
+    assert value(manager, "db.execute(attach).sql('from kept, file.t').fetchall()") == "[(7, 1)]"
+
+
+def test_temporary_tables_that_the_cell_changed_on_disk_fail_and_are_named(manager):
+    code = """
+        import sqlite3
+        db = sqlite3.connect(':memory:', isolation_level=None); db.execute('pragma temp_store=file')
+        db.execute('create temp table t(n)'); db.execute('pragma temp.cache_size=5')
+        db.executemany('insert into t values (zeroblob(?))', [[1000]] * 999)
+    """
+    value(manager, code)
+    undone = (
+        "db.execute('delete from t'); db.execute('create temp table u as select zeroblob(99999)')"
+    )
+    assert "a temporary file" in note_of_crash(manager, undone)
+    assert (
+        "Error"
+        in manager.py("db.execute('select sum(length(n)) from t').fetchall()")["error"]["name"]
+    )
+
+
+# The kernel knows nothing of a connection that `connect` did not make, and so leaves it open.
+UNKNOWN = """
+    db.close(); db = sqlite3.Connection('a.db', isolation_level=None)
+    db.execute('pragma cache_size=5'); db.execute('begin immediate')
+    db.execute('select n from t limit 1').fetchall()
 """
 
 
@@ -130,15 +182,16 @@ def test_a_dead_connection_leaves_the_journal_that_a_recovery_needs(serve, works
     manager = start(serve, "journal")
     fill = "db.executemany('insert into t values (?, zeroblob(4000))', [[n] for n in range(99)])"
     value(manager, f"db.execute('begin'); {fill}; db.execute('commit')")
-    value(manager, IN_THREAD)
-    begin = "db.execute('begin immediate') and db.execute('select n from t limit 1').fetchall()"
-    value(manager, f"ask({begin!r})")
+    value(manager, UNKNOWN)
     # The cache is small, so this changes the file long before any commit.
-    spoil = "db.execute('update t set n = -1, padding = zeroblob(5000)')"
-    assert note_of_crash(manager, f"ask({spoil!r})") == DEAD
+    assert (
+        note_of_crash(manager, "db.execute('update t set n = -1, padding = zeroblob(5000)')")
+        == DEAD
+    )
     journal = (workspace / "a.db-journal").read_bytes()
-    for use in ("db.execute('pragma user_version = 1')", "db.rollback()", "db.close()"):
-        value(manager, f"ask({use!r})")
+    assert "closed" not in manager.py("db.execute('pragma user_version = 1')")["error"]["message"]
+    manager.py("db.rollback()")
+    value(manager, "db.close()")
     assert (workspace / "a.db-journal").read_bytes() == journal
     assert value(manager, READ("connect()")) == str(list(range(99)))
     assert rows_from_outside(workspace, "journal") == list(range(99))
@@ -168,9 +221,9 @@ def test_hdf5_works_again_unless_the_cell_wrote_to_it(manager):
     assert note_of_crash(manager, "file['a'][0]") == ""
     value(manager, "file['b'] = [2]; file.flush()")
     assert "reopen 'a.h5'" in note_of_crash(manager, "file['c'] = [3]; file.close()")
-    manager.py("file['d'] = [4]; file.flush()")
-    manager.py("file.close()")
-    assert value(manager, "list(h5py.File('a.h5'))") == "['a', 'b', 'c']"
+    assert manager.py("file['d'] = [4]")["state"] == "failed"
+    value(manager, "file = h5py.File('a.h5', 'a'); file['e'] = [5]; file.close()")
+    assert value(manager, "list(h5py.File('a.h5'))") == "['a', 'b', 'c', 'e']"
 
 
 # A row is noted in a file of its own only once its commit has returned.

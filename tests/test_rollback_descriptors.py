@@ -147,6 +147,24 @@ def test_what_is_the_kernels_own_works_and_is_not_named(serve, kind, level):
     assert value(manager, use) == repr(expected)
 
 
+def test_a_sockets_file_keeps_its_mode(manager):
+    value(manager, f"{PRELUDE}\n    server = socket.socket(socket.AF_UNIX); server.bind('address')")
+    value(manager, "server.listen(); os.chmod('address', 0o600)")
+    crash(manager)
+    assert value(manager, "oct(os.stat('address').st_mode)[-3:]") == "'600'"
+
+
+def test_a_file_watcher_works_unless_the_cell_ended_a_watch(serve):
+    manager = serve("--sandbox", "off")
+    value(
+        manager,
+        f"{PRELUDE}\n    eyes = libc.inotify_init(); libc.inotify_add_watch(eyes, b'.', 256)",
+    )
+    assert note_of_crash(manager) == ""
+    assert value(manager, "write('new', ''); b'new' in os.read(eyes, 999)") == "True"
+    assert note_of_crash(manager, "libc.inotify_rm_watch(eyes, 1)") == "Create a new file watcher."
+
+
 def test_an_alarm_that_killed_the_kernel_does_not_do_so_again(manager):
     value(manager, "import signal, time; x = 1")
     value(manager, "signal.alarm(2)")

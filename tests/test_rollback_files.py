@@ -47,14 +47,42 @@ def test_a_file_object_on_an_older_descriptor_is_flushed_too(manager, workspace)
     assert (workspace / "out").read_text() == "once"
 
 
-def test_a_binary_file_that_the_cell_wrote_to_is_named_but_a_log_is_not(manager):
-    code = """
-        import gzip, logging
-        logging.basicConfig(filename='run.log'); packed = gzip.open('rows.gz', 'wt')
-    """
-    value(manager, code)
-    note = note_of_crash(manager, "logging.error('x'); packed.write('x'); packed.flush()")
-    assert note == "Still open, with whatever the cell wrote: 'rows.gz'."
+ARCHIVES = {
+    "zip": (
+        "import zipfile; box = zipfile.ZipFile('out', 'w')\n"
+        "add = lambda it: box.writestr(it, it * 99)",
+        "[*map(bytes.decode, map(zipfile.ZipFile('out').read, 'ab'))]",
+    ),
+    "gzip": (
+        "import gzip; box = gzip.open('out', 'wt'); add = lambda it: print(it * 99, file=box)",
+        "gzip.open('out', 'rt').read().split()",
+    ),
+    "parquet": (
+        "import pyarrow as pa, pyarrow.parquet as pq\n"
+        "table = lambda it: pa.table({'s': [it * 99]})\n"
+        "box = pq.ParquetWriter('out', table('').schema); add = lambda it: box.write(table(it))",
+        "pq.read_table('out')['s'].to_pylist()",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ARCHIVES)
+def test_an_archive_that_the_cell_finished_is_safe_from_its_old_writer(manager, kind):
+    make, read = ARCHIVES[kind]
+    value(manager, f"{make}\nadd('a')")
+    note = note_of_crash(manager, "add('b'); box.close()")
+    assert note == "Close and reopen 'out': the old handles are dead."
+    manager.py("add('c')")
+    manager.py("box.close()")
+    assert value(manager, f"del box; {read}") == repr(["a" * 99, "b" * 99])
+
+
+def test_a_file_that_the_cell_replaced_takes_no_more_lines(manager):
+    value(manager, "import os; rows = open('rows.csv', 'a')")
+    assert "reopen 'rows.csv'" in note_of_crash(
+        manager, "write('t', ''); os.replace('t', 'rows.csv')"
+    )
+    assert manager.py("print(1, file=rows, flush=True)")["error"]["name"] == "OSError"
 
 
 def test_an_archive_that_the_cell_left_alone_can_be_finished(manager):

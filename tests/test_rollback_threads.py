@@ -188,16 +188,19 @@ def test_a_thread_can_be_signalled_and_timed(serve, level):
 
 
 def test_the_new_process_id_is_real_and_passes_for_the_old_one(manager):
-    value(manager, "import json, os, pickle; from os import getpid; first = getpid()")
+    value(manager, "import json, marshal, os, pickle; from os import getpid; first = getpid()")
     crash(manager)
     value(manager, "second = os.getpid()")
     crash(manager)
     code = """
+        def is_still(known): return getpid() == known and not known != os.getpid()
+        def as_compared(): return 1 < 2 and getpid()
         real = int(os.readlink('/proc/self'))
-        assert first == getpid() == second == os.getpid() == real != first and not first != getpid()
-        assert f'{getpid()}' == json.dumps(getpid()) == repr(real) and os.kill(getpid(), 0) is None
-        assert type(pickle.loads(pickle.dumps(getpid()))) is int and getpid() != 'text'
-        os.waitpid(os.fork() or os._exit(getpid() in (first, second, real)), 0)[1]
+        assert is_still(first) and is_still(second) and is_still(real) and not is_still('text')
+        assert marshal.loads(marshal.dumps(getpid())) == real != first
+        assert f'{as_compared()}' == json.dumps(as_compared()) == repr(real)
+        assert type(pickle.loads(pickle.dumps(as_compared()))) is int
+        os.waitpid(os.fork() or os._exit(is_still(first) or is_still(real)), 0)[1]
     """
     assert value(manager, code) == "0"
 

@@ -28,9 +28,11 @@ class Losses(TypedDict):
     """How a promoted checkpoint differs from the kernel that it was."""
 
     dead_files: list[str]
-    changed_files: list[tuple[int, str]]
-    """Those that work, but that have been written since. Each comes with its descriptor."""
+    dead_temporary_file: bool
+    changed_files: list[str]
+    """Databases and mapped files that work, but that have been written since."""
     connections: list[str]
+    broken_kinds: list[str]
     shared_memory: bool
     old_process: int
     thread_ids: list[tuple[int, int]]

@@ -44,10 +44,6 @@ class Buffers:
                     pass  # The disk is full, or a thread has closed it.
         return list(found)
 
-    def of_text(self) -> set[int]:
-        found = self._open().items()
-        return {number for number, files in found if TextIOWrapper in map(type, files)}
-
     def _note(self, files: list[Any]) -> None:
         self._files.update((id(file), ref(file)) for file in files if type(file) in _LAYERS)
 

@@ -1,14 +1,18 @@
 """Keeps Python code from taking a promoted checkpoint for the child of a fork.
 
 Many libraries note `os.getpid()`, and refuse to work once it differs. So it gives the real id,
-which can be passed to Linux, as a number that also equals each id that the kernel has had.
+which can be passed to Linux, as a number that also equals each id that the kernel has had. Strict
+serializers refuse such a number, so only a function that makes a comparison gets one.
 """
 
 from __future__ import annotations
 
+from opcode import opmap
 from posix import getpid as _real_id
-from sys import modules
+from sys import _getframe, modules
 from types import ModuleType
+
+_COMPARISON = opmap["COMPARE_OP"]
 
 _ids: set[int] = set()
 _current = 0
@@ -33,7 +37,12 @@ class ProcessId(int):
 def getpid() -> int:
     """Return the current process id."""
     real = _real_id()
-    return ProcessId(real) if real == _current else real
+    try:
+        caller = _getframe(1).f_code
+    except ValueError:  # C has called it.
+        return real
+    compares = caller.co_name != "<module>" and _COMPARISON in caller.co_code[::2]
+    return ProcessId(real) if compares and real == _current else real
 
 
 def keep(old_id: int) -> None:

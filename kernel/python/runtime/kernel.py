@@ -125,24 +125,28 @@ class Kernel:
 
             identity.keep(losses["old_process"])
             pools = promotion.forget_children()
-            logs = self._buffers.of_text() if self._buffers else set()
-            return promotion.describe(losses, pools, logs, self._workspace)
+            return promotion.describe(losses, pools, self._workspace)
 
     def exit(self, has_files: bool) -> None:
         """The parts of an interpreter's exit that leave a mark on files."""
+        # A client may kill the manager while a slow handler runs.
+        if has_files:
+            _flush_all()
         atexit._run_exitfuncs()
         if not has_files:
             return
-        for file in gc.get_objects():
-            if issubclass(type(file), _IOBase):
-                try:  # noqa: SIM105
-                    file.flush()
-                except Exception:
-                    pass  # It is closed, or not for writing.
-        file = None
+        _flush_all()
         # Archives write their last bytes when they are dropped.
         self._shell.namespace.clear()
         gc.collect()
+
+
+def _flush_all() -> None:
+    for file in _guest.instances(gc, [_IOBase], "tracked"):
+        try:  # noqa: SIM105
+            file.flush()
+        except Exception:
+            pass  # It is closed, or not for writing.
 
 
 def _is_open(stream: TextIO) -> bool:

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 _NAMED_AT_MOST = 8
 _KILLED = -9
 _ROLLED_BACK = "its processes ended when the kernel was rolled back"
+_DEAD_TEMPORARY_FILE = (
+    "The cell changed a temporary file, which is now dead. Make again what it held, such as a "
+    "database's temporary tables or the data that it had spilled."
+)
 
 
 def forget_children() -> list[str]:
@@ -89,18 +93,16 @@ def _end_process_executors() -> Iterable[str]:
             yield "ProcessPoolExecutor"
 
 
-def describe(losses: Losses, pools: list[str], logs: set[int], workspace: str) -> list[str]:
-    """`logs` are the descriptors of text files, which are none the worse for a cell's lines."""
-
-    def files(paths: Iterable[str]) -> str:
+def describe(losses: Losses, pools: list[str], workspace: str) -> list[str]:
+    def files(paths: list[str]) -> str:
         return _listed(repr(path.removeprefix(workspace + "/")) for path in paths)
 
-    changed = (path for number, path in losses["changed_files"] if number not in logs)
     sentences = (
         ("Close and reopen {}: the old handles are dead.", files(losses["dead_files"])),
-        ("Still open, with whatever the cell wrote: {}.", files(changed)),
+        (_DEAD_TEMPORARY_FILE, losses["dead_temporary_file"]),
+        ("Still open, with whatever the cell wrote: {}.", files(losses["changed_files"])),
         ("These connections were reset: {}.", _listed(losses["connections"])),
-        ("Create a new {}.", " and ".join(pools)),
+        ("Create a new {}.", " and ".join(dict.fromkeys(pools + losses["broken_kinds"]))),
         ("Shared memory keeps what the cell wrote to it.", losses["shared_memory"]),
     )
     return [sentence.format(what) for sentence, what in sentences if what]

@@ -24,8 +24,10 @@ use crate::wire::FromKernel;
 #[derive(Default, IntoPyObject)]
 pub struct Losses {
     pub dead_files: Vec<OsString>,
-    pub changed_files: Vec<(RawFd, OsString)>,
+    pub dead_temporary_file: bool,
+    pub changed_files: Vec<OsString>,
     pub connections: Vec<String>,
+    pub broken_kinds: Vec<&'static str>,
     pub shared_memory: bool,
     pub old_process: i32,
     pub thread_ids: Vec<(i32, i32)>,

@@ -38,10 +38,13 @@ impl<'a> SideFiles<'a> {
 
     /// They extend its name, as `a.db-wal` does. A lock file stands for its folder or its stem.
     pub fn include(&self, name: &[u8]) -> bool {
-        match self.name {
-            b"LOCK" | b"lock.mdb" => ![self.name, b".", b".."].contains(&name),
-            own if own.strip_suffix(b"-lock") == Some(name) => true,
-            own => matches!(name.strip_prefix(own), Some([b'-' | b'.', ..])),
+        const KINDS: [&[u8]; 4] = [b"journal", b"lock", b"shm", b"wal"];
+        match (self.name, name.strip_prefix(self.name)) {
+            (b"LOCK" | b"lock.mdb", _) => ![self.name, b".", b".."].contains(&name),
+            (_, Some([b'-' | b'.', rest @ ..])) => {
+                KINDS.contains(&rest.split(|byte| *byte == b'.').next().unwrap_or_default())
+            }
+            (own, _) => own.strip_suffix(b"-lock") == Some(name),
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! A database keeps parts of its files in memory, and after a rollback that memory is old. So a
 //! file that is locked, or that a native library writes at random, is *guarded*: with its side
-//! files it comes back only if none of them has changed. Otherwise all of them stay dead.
+//! files it comes back only if none of them has changed. Otherwise all of them stay dead. So does
+//! any other file but text that has been written since: an archive's writer has old memory too.
 
 use std::hash::Hasher;
 use std::io;
@@ -49,6 +50,7 @@ struct File {
     mappings: Vec<Mapping>,
     /// Whether a file object of Python's writes it, which holds nothing back once it is flushed.
     is_pythons: bool,
+    is_sqlite: bool,
     digest: Option<u64>,
 }
 
@@ -93,6 +95,7 @@ impl Files {
             mappings: all.iter().filter(|it| it.is_of(&path)).cloned().collect(),
             path,
             is_pythons: pythons,
+            is_sqlite: !pythons && is_sqlite(&descriptor),
             digest: None,
         });
     }
@@ -162,24 +165,26 @@ impl Files {
     }
 
     pub fn restore(self, losses: &mut Losses) {
-        // Closing any descriptor of a file drops the process's locks on it, so those come second.
-        let mut dead: Vec<_> = (self.all.iter())
-            .filter(|it| it.reopen().is_err())
-            .collect();
+        // Closing any descriptor of a file drops the process's locks on it, so those come last.
+        let is_lost = |file: &&File| self.is_stale_writer(file) || file.reopen().is_err();
+        let mut dead: Vec<_> = self.all.iter().filter(is_lost).collect();
         dead.extend(self.all.iter().filter(|file| file.lock().is_err()));
         let is_among =
             |file: &File, files: &[&File]| files.iter().any(|it| std::ptr::eq(*it, file));
-        let mut stale = Vec::new();
-        for group in self.groups() {
+        let mut stale = self.groups();
+        stale.retain(|group| {
             let is_spoilt = |file: &&File| is_among(file, &dead) || self.has_changed(file);
-            if group.iter().any(is_spoilt) || self.has_new_side_file(group[0]) {
-                stale.push(group);
-            }
-        }
+            group.iter().any(is_spoilt) || self.has_new_side_file(group[0])
+        });
         let mut sides = Vec::new();
         for group in stale {
             group.iter().for_each(|file| file.kill());
-            if !group[0].is_pythons {
+            // One that only shared its locks would need more to write, and gets none.
+            let is_exclusive = group
+                .iter()
+                .flat_map(|it| &it.locks)
+                .any(|it| it.is_exclusive);
+            if !group[0].is_pythons && (is_exclusive || group[0].locks.is_empty()) {
                 fence::guard(&group[0].descriptor);
             }
             // The shortest name is the one that the user gave.
@@ -188,16 +193,26 @@ impl Files {
             sides.extend(group.iter().filter(|it| Some(&it.path) != given).copied());
             dead.extend(group);
         }
-        for file in self.all.iter().filter(|file| file.stamp().links > 0) {
-            let (number, path) = (file.descriptor.number, file.path.as_os_str().to_owned());
-            if is_among(file, &dead) {
-                losses
-                    .dead_files
-                    .extend((!is_among(file, &sides)).then_some(path));
-            } else if file.is_regular_writer() && self.has_changed(file) {
-                losses.changed_files.push((number, path));
+        for file in self.all.iter().filter(|file| !is_among(file, &sides)) {
+            let path = file.path.as_os_str().to_owned();
+            if file.is_temporary() {
+                losses.dead_temporary_file |= is_among(file, &dead);
+            } else if is_among(file, &dead) {
+                losses.dead_files.push(path);
+            } else if file.is_made_to_be_shared() && self.has_changed(file) {
+                losses.changed_files.push(path);
             }
         }
+    }
+
+    /// Called while its descriptor only names it.
+    fn is_stale_writer(&self, file: &File) -> bool {
+        let now = fstat(file.descriptor.fd()).map(|now| Stamp::of(&now));
+        if !file.is_regular_writer() || now == Ok(file.stamp()) {
+            return false;
+        }
+        let is_deleted = file.stamp().links > 0 && now.is_ok_and(|now| now.links == 0);
+        is_deleted || !(file.is_made_to_be_shared() || file.is_text())
     }
 
     fn has_changed(&self, file: &File) -> bool {
@@ -264,12 +279,38 @@ impl File {
         let is_written_at_random = access == OFlags::RDWR
             && !(self.is_pythons || self.is_at_end() || self.is_written_in_memory());
         self.descriptor.kind() == FileType::RegularFile
-            && (!self.locks.is_empty() || (is_written_at_random && !self.is_sqlite()))
+            && (!self.locks.is_empty() || (is_written_at_random && !self.is_sqlite))
     }
 
-    fn is_sqlite(&self) -> bool {
-        let mut header = [0; SQLITE_HEADER.len()];
-        pread(self.descriptor.fd(), &mut header, 0).is_ok() && header == *SQLITE_HEADER
+    /// Whether whatever writes it expects that others do so too.
+    fn is_made_to_be_shared(&self) -> bool {
+        self.is_sqlite || self.is_written_in_memory()
+    }
+
+    /// Such as the file to which a database spills, which the user has never heard of.
+    fn is_temporary(&self) -> bool {
+        let folder = self
+            .path
+            .parent()
+            .map(|it| it.as_os_str().as_encoded_bytes());
+        self.stamp().links == 0 || folder.is_some_and(|it| it.ends_with(b".tmp"))
+    }
+
+    /// Judged by its start, and by the start of what has been added.
+    fn is_text(&self) -> bool {
+        let Ok(file) = self.open_to_read() else {
+            return false;
+        };
+        [0, self.stamp().size as u64].into_iter().all(|offset| {
+            let mut sample = [0; 512];
+            let is_binary = |byte: &u8| matches!(byte, 0..=6 | 14..=26 | 28..=31);
+            pread(&file, &mut sample, offset)
+                .is_ok_and(|count| !sample[..count].iter().any(is_binary))
+        })
+    }
+
+    fn open_to_read(&self) -> rustix::io::Result<OwnedFd> {
+        retry_on_intr(|| open(self.descriptor.link(), OFlags::RDONLY, Mode::empty()))
     }
 
     fn side_files(&self) -> Option<SideFiles<'_>> {
@@ -327,8 +368,7 @@ impl File {
     }
 
     fn kill(&self) {
-        let readable =
-            retry_on_intr(|| open(self.descriptor.link(), OFlags::RDONLY, Mode::empty()));
+        let readable = self.open_to_read();
         for mapping in self.mappings.iter().filter(|it| it.is_writable()) {
             let private = |file: &OwnedFd| mapping.map_again(file.as_fd(), MapFlags::PRIVATE);
             let private = readable.as_ref().map_err(|error| *error).and_then(private);
@@ -338,4 +378,11 @@ impl File {
         }
         self.descriptor.disable();
     }
+}
+
+/// A temporary one is left out, since SQLite takes it for its own alone.
+fn is_sqlite(file: &Descriptor) -> bool {
+    let mut header = [0; SQLITE_HEADER.len()];
+    let is_named_writer = file.as_file_writer().is_some() && file.stat.st_nlink > 0;
+    is_named_writer && pread(file.fd(), &mut header, 0).is_ok() && header == *SQLITE_HEADER
 }

@@ -10,6 +10,7 @@ mod locks;
 mod pipes;
 mod sockets;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::PathBuf;
@@ -151,6 +152,8 @@ pub struct Descriptors {
     pipes: Pipes,
     sockets: Sockets,
     events: Vec<Event>,
+    /// Those of inotify, each with its watches. They cannot be made anew, so they stay shared.
+    watchers: Vec<(Descriptor, String)>,
     /// Each with the descriptor that it is a `dup` of.
     twins: Vec<(Descriptor, RawFd)>,
     /// All others that the copy lets go of.
@@ -188,7 +191,11 @@ impl Descriptors {
                 _ if path.is_absolute() => {
                     (found.files).add(it, path, pythons.contains(&it.number), shared);
                 }
-                // The rest, such as inotify's, can stay shared: nothing waits for them to close.
+                _ if path.as_os_str() == "anon_inode:inotify" => {
+                    found.watchers.push((it, it.details()));
+                    continue;
+                }
+                // The rest, such as a signalfd, can stay shared: nothing waits for them to close.
                 _ => match Event::read(it, &path) {
                     Some(event) => found.events.push(event),
                     None => continue,
@@ -227,11 +234,18 @@ impl Descriptors {
         self.pipes.restore(losses);
         self.sockets.restore(losses);
         for _ in self.events.iter().filter(|event| event.create().is_err()) {
-            losses.connections.push("an event loop".into());
+            losses.broken_kinds.push("event loop");
         }
         for (twin, first) in &self.twins {
             let _ = twin.replace(borrow(*first));
         }
         self.events.iter().for_each(Event::watch_again);
+        for (watcher, before) in &self.watchers {
+            let now = watcher.details();
+            let now: BTreeSet<_> = now.lines().collect();
+            if !before.lines().all(|watch| now.contains(watch)) {
+                losses.broken_kinds.push("file watcher");
+            }
+        }
     }
 }

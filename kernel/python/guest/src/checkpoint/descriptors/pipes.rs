@@ -46,7 +46,7 @@ impl Pipes {
     pub fn restore(self, losses: &mut Losses) {
         for pipe in self.0 {
             if pipe.restore().is_err() {
-                losses.connections.push("a pipe".into());
+                losses.broken_kinds.push("pipe");
             }
         }
     }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use libc::{IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, c_int};
 use rustix::event::PollFlags;
-use rustix::fs::{FileType, stat, unlink};
+use rustix::fs::{FileType, Mode, chmod, stat, unlink};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 use rustix::net::{
     AddressFamily, Protocol, RecvFlags, SendFlags, Shutdown, SocketAddrAny, SocketAddrUnix,
@@ -54,8 +54,8 @@ struct Socket {
     readiness: PollFlags,
     send_buffer: usize,
     options: Vec<(c_int, c_int, Value)>,
-    /// False if its path no longer led to a socket, as after a change of folder.
-    is_reachable: bool,
+    /// That of its file. It has none if its path no longer led there, as after a change of folder.
+    mode: Option<Mode>,
     /// What it has not read, where that is all that it would ever get from another process.
     unread: Option<Vec<Vec<u8>>>,
 }
@@ -101,7 +101,7 @@ impl Sockets {
                 for socket in pair {
                     let _ = socket.hang_up();
                 }
-                losses.connections.push("a socket pair".into());
+                losses.broken_kinds.push("connection to your own server");
             }
         }
     }
@@ -129,7 +129,7 @@ impl Socket {
         let local = getsockname(fd)?;
         Ok(Self {
             descriptor,
-            is_reachable: unix_path(&local).is_none_or(|path| is_socket(&path)),
+            mode: unix_path(&local).and_then(|path| mode_of_socket(&path)),
             unread: None,
             kind: sockopt::socket_type(fd)?,
             protocol: sockopt::socket_protocol(fd)?,
@@ -231,6 +231,9 @@ impl Socket {
         if !(has_no_port || is_nameless(&self.local)) {
             bind(&made, &self.local)?;
         }
+        if let Some((path, mode)) = unix_path(&self.local).zip(self.mode) {
+            chmod(path, mode)?;
+        }
         match &self.peer {
             Some(peer) => connect(&made, peer)?,
             None if self.listens => listen(&made, libc::SOMAXCONN)?,
@@ -241,12 +244,14 @@ impl Socket {
 
     /// A socket's file outlives it, and would be in the way.
     fn make_way(&self, path: &Path) -> io::Result<()> {
-        if !self.is_reachable {
+        if self.mode.is_none() {
             return Err(io::ErrorKind::NotFound.into());
         }
         let caller = self.create()?;
         ioctl_fionbio(&caller, true)?;
-        if is_socket(path) && connect(&caller, &self.local) == Err(Errno::CONNREFUSED) {
+        if mode_of_socket(path).is_some()
+            && connect(&caller, &self.local) == Err(Errno::CONNREFUSED)
+        {
             unlink(path)?;
         }
         Ok(())
@@ -331,8 +336,9 @@ fn unix_pair(kind: SocketType) -> rustix::io::Result<(OwnedFd, OwnedFd)> {
     socketpair(AddressFamily::UNIX, kind, SocketFlags::empty(), None)
 }
 
-fn is_socket(path: &Path) -> bool {
-    stat(path).is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_socket())
+fn mode_of_socket(path: &Path) -> Option<Mode> {
+    let mode = stat(path).ok()?.st_mode;
+    (FileType::from_raw_mode(mode).is_socket()).then(|| Mode::from_raw_mode(mode))
 }
 
 fn is_nameless(address: &SocketAddrAny) -> bool {
