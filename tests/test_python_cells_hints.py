@@ -1,9 +1,13 @@
 """A denied action raises its ordinary error, with a hint at the setting that would allow it."""
 
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
-from hosts.fixtures import LEVELS
+from hosts.fixtures import HAS_NAMESPACES, LEVELS, SYSTEM_PYTHON
+from support.client import Refusal
+from support.python_kernel import value
 
 
 @pytest.fixture(params=LEVELS)
@@ -50,3 +54,72 @@ def test_an_ordinary_error_has_no_hint(confined, tmp_path):
         "import os; r, w = os.pipe(); os.set_blocking(r, False); os.read(r, 1)",
     ):
         assert hint(confined, code) == "", code
+
+
+def test_under_basic_a_write_to_tmp_is_sent_to_the_folders_that_take_it(manager, workspace):
+    manager.open(sandbox="basic")
+    advice = hint(manager, "open('/tmp/not-for-a-basic-cell', 'w')")
+    assert f"workspace, {workspace}," in advice
+    scratch = eval(value(manager, "env('TMPDIR')"))
+    assert f"$TMPDIR, {scratch}," in advice
+
+
+def test_a_socket_that_nobody_serves_is_not_blamed_on_the_network(confined):
+    code = """if True:
+        import socket
+        with socket.socket(socket.AF_UNIX) as server: server.bind('gone')
+        socket.socket(socket.AF_UNIX).connect('gone')
+    """
+    assert "network is off" not in hint(confined, code)
+
+
+def test_too_little_memory_to_start_is_not_blamed_on_the_interpreter(serve):
+    manager = serve("--memory-mb", 1, "--env", "PYTHONHASHSEED", env={"PYTHONHASHSEED": 1})
+    with pytest.raises(Refusal, match="raise memoryMb") as refusal:
+        manager.py("1")
+    assert "`python`" not in str(refusal.value)
+
+
+def git(*arguments, **options):
+    return subprocess.check_output(["git", *arguments], text=True, **options).strip()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_commit_carries_the_users_own_name_and_address(serve, workspace, tmp_path, level):
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "work").write_text("[user]\nemail = work@example.com\n")
+    (home / ".gitconfig").write_text(
+        '[user]\nname = "Zoë \\"Z\\" Test"\nemail = home@example.com\n[github]\ntoken = hunter2\n'
+        f'[includeIf "gitdir:{workspace}/"]\npath = work\n'
+    )
+    git("init", "-q", cwd=workspace)
+    manager = serve("--sandbox", level, env={"HOME": home})
+    cell = manager.py("!git commit -q --allow-empty -m first; git config --global --list")
+    assert "hunter2" not in cell["output"]
+    author = git("log", "--format=%an <%ae>", cwd=workspace)
+    assert author == 'Zoë "Z" Test <work@example.com>'
+
+
+if HAS_NAMESPACES:
+
+    def test_the_cells_own_dead_server_is_not_blamed_on_the_network(manager):
+        advice = hint(manager, "import socket; socket.create_connection(('localhost', 8000))")
+        assert advice.startswith("nothing listens") and "network is off" not in advice
+
+    @pytest.mark.parametrize("command", ["config a.b c", "remote add a b", "branch -m other"])
+    def test_a_change_to_gits_config_is_explained(manager, workspace, command):
+        git("init", "-q", cwd=workspace)
+        assert "keeps .git/config read-only" in manager.py(f"!git {command}")["output"]
+        cell = manager.py("!git config --global a.b c && git config a.b")
+        assert cell["output"] == "c\n"
+
+    def test_under_strict_tmp_is_the_sessions_own(serve, tmp_path):
+        manager = serve("--python", SYSTEM_PYTHON)
+        name = f"/tmp/{tmp_path.parent.name}-{tmp_path.name}"
+        value(manager, f"write('{name}', 'mine')")
+        assert manager.js(f"await read('{name}')")["value"] == "'mine'"
+        assert value(manager, f"read('{name}')", reset=True) == "'mine'"
+        assert not Path(name).exists()
+        other = manager.py(f"read('{name}')", session="other")
+        assert "/tmp is this session's own" in other["error"]["message"]

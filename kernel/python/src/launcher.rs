@@ -20,6 +20,34 @@ use crate::program::{Program, RUNTIME_DIGEST};
 use crate::starter::Starter;
 use crate::wire::{Setup, ToKeeper, ToStarter};
 
+/// By the names that import them, the most used first.
+const NOTABLE_PACKAGES: &[&str] = &[
+    "numpy",
+    "pandas",
+    "matplotlib",
+    "scipy",
+    "sklearn",
+    "polars",
+    "duckdb",
+    "pyarrow",
+    "torch",
+    "jax",
+    "tensorflow",
+    "transformers",
+    "statsmodels",
+    "sympy",
+    "seaborn",
+    "plotly",
+    "PIL",
+    "cv2",
+    "openpyxl",
+    "requests",
+    "bs4",
+    "pytest",
+];
+/// With less, the limit is the likeliest reason why an interpreter did not start.
+const ROOMY_MEMORY_MB: u64 = 32;
+
 /// Each takes a thread and six descriptors for a moment.
 const STARTS_AT_ONCE: usize = 4;
 const ZYGOTES_KEPT: usize = 8;
@@ -85,7 +113,9 @@ impl Launcher for PythonLauncher {
             .version
             .map(|(major, minor)| format!(" {major}.{minor}"));
         let (version, path) = (version.unwrap_or_default(), python.executable.display());
-        Ok(format!("Python{version} at {path}"))
+        let packages = python.installed(NOTABLE_PACKAGES).join(", ");
+        let with = if packages.is_empty() { "" } else { ", with " };
+        Ok(format!("Python{version} at {path}{with}{packages}"))
     }
 }
 
@@ -95,6 +125,7 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
         let (shared, spec) = (shared.clone(), spec.clone());
         move || {
             let (python, plan) = plan(&spec)?;
+            spec.policy.pass_on_git_identity();
             let forked = shared.fork_keeper(&python, &plan).map_err(cannot_start)?;
             Ok((python, plan, forked))
         }
@@ -125,10 +156,13 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
         Err(StartError::Died(why)) => why,
         Err(StartError::NoKeeper) => starter.last_words(),
     };
+    let remedy = match spec.policy.memory_mb {
+        few @ ..ROOMY_MEMORY_MB => format!("raise memoryMb, since {few} MiB is too little for it"),
+        _ => "set `python` to a working CPython of 3.10 or newer".into(),
+    };
     let why = Some(why.trim()).filter(|why| !why.is_empty());
     Err(LaunchError(format!(
-        "the Python interpreter {} did not start: {}; set `python` to a working CPython of 3.10 \
-         or newer",
+        "the Python interpreter {} did not start: {}; {remedy}",
         python.executable.display(),
         why.unwrap_or("it ended without a word"),
     )))

@@ -9,7 +9,17 @@ use crate::paths::within;
 use crate::system::{DEVICES, MACHINE_FACTS, SHARED_MEMORY, SYSTEM};
 use crate::{Interpreter, Level, Policy};
 
-const ALLOWED: &[&str] = &["LANG", "LANGUAGE", "LOGNAME", "TZ", "USER"];
+const ALLOWED: &[&str] = &[
+    "GIT_AUTHOR_EMAIL",
+    "GIT_AUTHOR_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "LANG",
+    "LANGUAGE",
+    "LOGNAME",
+    "TZ",
+    "USER",
+];
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
 type Variables = BTreeMap<String, String>;

@@ -119,7 +119,7 @@ impl Files {
     ) -> Result<T, FileError> {
         let path = match given.to_str().and_then(|all| all.strip_prefix("local://")) {
             Some(name) => self.0.scratch.join(name.trim_start_matches('/')),
-            None => self.0.workspace.join(given),
+            None => self.0.on_host(self.0.workspace.join(given)),
         };
         action(&path).map_err(|fault| FileError::new(given, fault))
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::paths::{open_real, within};
 use crate::plan::outermost;
-use crate::policy::GIT_CONTROLS;
+use crate::policy::{GIT_CONTROLS, TMP};
 use crate::system::{DEVICES, SHARED_MEMORY, SYSTEM};
 use crate::{Explain, Interpreter, Plan, Policy, SandboxError};
 
@@ -29,6 +29,8 @@ pub(crate) enum Mount {
     /// The host's own file, folder or link.
     ReadOnly,
     Writable,
+    /// A writable folder that lies at another path on the host.
+    Moved(PathBuf),
     /// A read-only folder with nothing in it but what is mounted beneath.
     Empty,
     /// Covers a file.
@@ -70,6 +72,12 @@ pub(crate) fn layout(
         }
     }
 
+    // An interpreter beneath it is no different from a `read` path.
+    let is_free = !read_only.iter().any(|path| path.starts_with(TMP));
+    if let Some(folder) = policy.own_tmp().filter(|_| is_free) {
+        give_own_tmp(folder, &mut tree);
+    }
+
     tree.retain(|at, _| !at.starts_with("/proc"));
     tree.insert("/proc".into(), Mount::Processes);
     if from_host(Path::new("/dev")) {
@@ -84,6 +92,27 @@ pub(crate) fn layout(
 }
 
 type Tree = BTreeMap<PathBuf, Mount>;
+
+/// If the folder cannot serve, `/tmp` stays read-only.
+fn give_own_tmp(folder: PathBuf, tree: &mut Tree) {
+    let _ = DirBuilder::new().mode(0o700).create(&folder);
+    let beneath = tree
+        .keys()
+        .filter_map(|at| at.strip_prefix(TMP).ok()?.iter().next());
+    let tops: Vec<_> = beneath.map(|name| Path::new(TMP).join(name)).collect();
+    let has_link = tops
+        .iter()
+        .any(|top| matches!(tree.get(top), Some(Mount::Link(_))));
+    if has_link || open_real(&folder, OFlags::PATH | OFlags::DIRECTORY).is_err() {
+        return;
+    }
+    // As mount points, neither these nor the folder can be swapped before the next kernel starts.
+    for top in tops {
+        tree.entry(top).or_insert(Mount::Empty);
+    }
+    tree.insert(folder.clone(), Mount::Writable);
+    tree.insert(TMP.into(), Mount::Moved(folder));
+}
 
 fn protect_git(root: &Path, writable: &[PathBuf], tree: &mut Tree) -> io::Result<()> {
     let git = root.join(".git");

@@ -75,6 +75,7 @@ fn place(root: BorrowedFd, path: &Path, mount: &Mount, plan: &Plan) -> io::Resul
 fn source(path: &Path, mount: &Mount, plan: &Plan) -> io::Result<OwnedFd> {
     match mount {
         Mount::Writable => copy_of(path, OFlags::empty()),
+        Mount::Moved(original) => copy_of(original, OFlags::empty()),
         Mount::ReadOnly | Mount::Blank => {
             let blank = Path::new("/dev/null");
             let original = if *mount == Mount::Blank { blank } else { path };

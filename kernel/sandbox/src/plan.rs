@@ -80,6 +80,8 @@ impl Plan {
 
         if policy.level == Level::Strict {
             plan.mounts = layout(policy, python, &plan)?;
+            let moved = (plan.mounts.iter()).filter(|(_, mount)| matches!(mount, Mount::Moved(_)));
+            plan.writable.extend(moved.map(|(at, _)| at.clone()));
             plan.devices.push("/dev/pts".into());
             plan.readable.extend(["/proc", "/sys"].map(Into::into));
             // A read-only mount does not stop `connect`, and abstract names come with the network.

@@ -11,6 +11,8 @@ use crate::{Level, SandboxError, tainted};
 /// What git runs, or takes commands from, when the user next calls it outside the sandbox.
 pub(crate) const GIT_CONTROLS: [&str; 2] = ["hooks", "config"];
 
+pub(crate) const TMP: &str = "/tmp";
+
 /// Every path is absolute, exists, and had its links resolved when the session opened.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -85,6 +87,30 @@ impl Policy {
         [&self.workspace, &self.scratch]
             .into_iter()
             .chain(&self.write)
+    }
+
+    /// The folder that stands for `/tmp`, which only a mount can arrange.
+    ///
+    /// Landlock's grant of it covers all that is mounted beneath, so there is none where that
+    /// would open a socket or a FIFO in a `read` path.
+    pub(crate) fn own_tmp(&self) -> Option<PathBuf> {
+        let is_granted = within(Path::new(TMP), self.writable().chain(&self.read));
+        let holds_read_path = self.read.iter().any(|path| path.starts_with(TMP));
+        let is_possible = self.level == Level::Strict && !is_granted && !holds_read_path;
+        is_possible.then(|| self.scratch.join(".tmp"))
+    }
+
+    /// Where a path that a cell gives lies on the host. The folders on the way to a grant stay
+    /// the host's, as they do in a Python kernel's mounts.
+    pub(crate) fn on_host(&self, path: PathBuf) -> PathBuf {
+        let (Some(own), Ok(inside)) = (self.own_tmp(), path.strip_prefix(TMP)) else {
+            return path;
+        };
+        let top = Path::new(TMP).join(inside.iter().next().unwrap_or_default());
+        match self.writable().any(|grant| grant.starts_with(&top)) {
+            true => path,
+            false => own.join(inside),
+        }
     }
 
     fn is_scratch(&self, real: &Path) -> bool {

@@ -10,11 +10,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .host import Host
 
-NETWORK_OFF = "the network is off in this session; the `network` setting turns it on."
+NETWORK_OFF = "the network is off in this session. Ask the user to turn on the `network` setting."
+NO_LISTENER = (
+    "nothing listens at that address, so check that your server has started and still runs. "
+    "Servers outside this session, even on localhost, take the user's `network` setting."
+)
 TOO_MANY_PROCESSES = "too many processes"
 
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
-_UNREACHABLE = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED)
+_UNREACHABLE = (errno.ENETUNREACH, errno.EADDRNOTAVAIL)
 _LONGEST_CHAIN = 20
 
 
@@ -41,16 +45,19 @@ def _for_habit(error: BaseException) -> str | None:
 def _for_limit(error: BaseException, host: Host) -> str | None:
     number = error.errno if isinstance(error, OSError) else None
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
-        return f"a kernel may use {host.memory_mb} MB; the `memoryMb` setting raises that."
+        return (
+            f"a kernel may use {host.memory_mb} MB; the `memoryMb` setting raises that. "
+            "Free some data or work in parts, or else ask the user."
+        )
     if number == errno.EAGAIN and (
         TOO_MANY_PROCESSES in str(error) or _raised_by(error, "claim_process_place")
     ):
         return (
             f"the `maxProcesses` setting is {host.max_processes}, and counts the kernel and each "
-            "child until it is waited for. Raise it, or end some; `reset` ends them all."
+            "child until it is waited for. End some; `reset` ends them all."
         )
     if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
-        return "threads are bounded by `maxProcesses`, and their stacks by `memoryMb`."
+        return "threads are bounded by `maxProcesses`, and their stacks by `memoryMb`. Use a pool."
     return None
 
 
@@ -58,7 +65,7 @@ def _for_denial(error: BaseException, host: Host, confinement: str) -> str | Non
     if host.sandbox == "off":
         return None
     if isinstance(error, KeyError) and _raised_by(error, "encodekey"):
-        return "a kernel inherits few environment variables; the `env` setting passes on more."
+        return "a kernel inherits few environment variables. Ask the user to add it to `env`."
     if not isinstance(error, OSError):
         return None
     if host.sandbox == "basic" and _needs_strict(error):
@@ -74,6 +81,9 @@ def _for_denial(error: BaseException, host: Host, confinement: str) -> str | Non
     no_socket = error.errno in _DENIED and _raised_by(error, "socket", "connect")
     if not host.network and (no_name or no_socket or error.errno in _UNREACHABLE):
         return NETWORK_OFF
+    # Only a network of the session's own has a localhost that is not the user's.
+    if error.errno == errno.ECONNREFUSED and host.sandbox == "strict" and not host.network:
+        return NO_LISTENER
     return None
 
 
@@ -89,17 +99,30 @@ def _for_path(path: str, number: int | None, host: Host, roots: dict[str, list[s
     if _is_under(path, roots.get("write", [])):
         in_git = "/.git/hooks" in path or path.endswith(("/.git/config", "/.git/config.lock"))
         if in_git and number in (errno.EROFS, errno.EBUSY):
-            return "the sandbox keeps .git/hooks and .git/config read-only, whatever the settings."
+            return (
+                "the sandbox keeps .git/hooks and .git/config read-only, whatever the settings. "
+                "Ask the user to make the change."
+            )
         return None
     if path.startswith("/proc/") and "/net/" in path and number in _DENIED and not host.network:
         return NETWORK_OFF
     readable = _is_under(path, roots.get("read", []))
+    writable = f"Write in the workspace, {host.workspace}, or in $TMPDIR, {host.scratch}"
     if number == errno.EROFS or (number in _DENIED and readable):
-        return f"the sandbox lets a cell write only the workspace; the `write` setting adds {path}."
+        return f"{path} is read-only here. {writable}, or ask the user to add it to `write`."
     absent = errno.ENOENT if host.sandbox == "strict" else errno.ESRCH
+    if number == errno.ENOENT and host.sandbox == "strict" and _is_in_own_tmp(path):
+        return "/tmp is this session's own. For a file in the user's, ask them to add it to `read`."
     if (number == absent and not readable) or number in _DENIED:
-        return f"{path} is outside the sandbox; the `read` or `write` setting lets a cell reach it."
+        remedy = "or ask the user to add it to `read` or `write`"
+        return f"{path} is outside the sandbox. {writable}, {remedy}."
     return None
+
+
+def _is_in_own_tmp(path: str) -> bool:
+    """The folders on the way to a grant are read-only mounts."""
+    top = "/".join(path.split("/")[:3])
+    return _is_under(path, ["/tmp"]) and os.access("/tmp", os.W_OK) and not os.path.ismount(top)
 
 
 def _is_under(path: str, roots: list[str]) -> bool:

@@ -26,6 +26,12 @@ const IDLE_PAUSE: Duration = Duration::from_millis(10);
 /// Leaves room for the line that says how much is missing.
 const LATE_TAIL_BYTES: usize = LATE_OUTPUT_BYTES - 64;
 
+/// How git ends its complaint when it cannot replace a config file that is a mount point.
+const GIT_COMPLAINT: &[u8] = b".git/config: Device or resource busy";
+const GIT_HINT: &str = "[Hint: the sandbox keeps .git/config read-only, whatever the settings. Use \
+    `git config --global`, which lasts for this session, or give a URL in place of a remote's name. \
+    Ask the user for a change that must last.]\n";
+
 pub struct Output {
     pipe: Watched,
     late: Late,
@@ -149,7 +155,13 @@ fn move_chunk(pipe: BorrowedFd, sink: Option<&dyn CellSink>, late: &mut Late) ->
 
 fn deliver(bytes: &[u8], sink: Option<&dyn CellSink>, late: &mut Late) {
     if let Some(sink) = sink {
-        return sink.output(bytes);
+        sink.output(bytes);
+        // It comes from a child, so there is no exception to carry the hint.
+        if memchr::memmem::find(bytes, GIT_COMPLAINT).is_some() {
+            sink.output(if bytes.ends_with(b"\n") { b"" } else { b"\n" });
+            sink.output(GIT_HINT.as_bytes());
+        }
+        return;
     }
     late.tail.extend_from_slice(bytes);
     let excess = late.tail.len().saturating_sub(LATE_TAIL_BYTES);

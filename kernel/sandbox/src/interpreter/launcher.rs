@@ -1,20 +1,17 @@
 //! Asking a shim, such as pyenv's, which interpreter it stands for.
 
 use std::collections::BTreeMap;
-use std::error::Error;
-use std::io::Read;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use landlock::{AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr};
-use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::fs::OFlags;
 
 use super::{REMEDY, is_program};
 use crate::paths::open_real;
+use crate::question::{self, Failure};
 use crate::{Level, Policy, tainted};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -35,19 +32,13 @@ pub(super) fn ask(shim: &Path, policy: &Policy) -> Result<PathBuf, String> {
     Ok(answer)
 }
 
-type Failure = Box<dyn Error + Send + Sync>;
-
 fn start(shim: &Path, policy: &Policy) -> Result<Child, Failure> {
     let mut command = Command::new(shim);
-    command
+    question::prepare(&mut command)
         .args(["-I", "-S", "-c", QUESTION])
         // Shims take their settings from the current folder and those above it.
         .current_dir("/")
-        .env_remove("PYENV_DIR")
-        .process_group(0)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+        .env_remove("PYENV_DIR");
     if policy.level == Level::Off {
         return Ok(command.spawn()?);
     }
@@ -81,32 +72,9 @@ fn shut_out_writable_paths(policy: &Policy) -> Result<(), Failure> {
     Ok(())
 }
 
-fn collect(mut child: Child) -> Result<PathBuf, Failure> {
-    let deadline = Instant::now() + PATIENCE;
-    while child.try_wait()?.is_none() {
-        if Instant::now() > deadline {
-            kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-            child.wait()?;
-            return Err(format!("it was still running after {PATIENCE:?}").into());
-        }
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    let answer = PathBuf::from(written(child.stdout.take()));
-    if child.wait()?.success() && answer.is_absolute() {
-        return Ok(answer);
-    }
-    match written(child.stderr.take()).lines().next() {
-        Some(complaint) => Err(complaint.into()),
-        None => Err(child.wait()?.to_string().into()),
-    }
-}
-
-/// What is in the pipe now. Its end is not waited for: a process left behind may hold it open.
-fn written(pipe: Option<impl Read + std::os::fd::AsFd>) -> String {
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    let count = pipe.and_then(|mut pipe| {
-        fcntl_setfl(&pipe, OFlags::NONBLOCK).ok()?;
-        pipe.read(&mut bytes).ok()
-    });
-    String::from_utf8_lossy(&bytes[..count.unwrap_or(0)]).into_owned()
+fn collect(child: Child) -> Result<PathBuf, Failure> {
+    let answer = PathBuf::from(question::answer(child, PATIENCE)?);
+    Some(answer)
+        .filter(|path| path.is_absolute())
+        .ok_or("it named no interpreter".into())
 }

@@ -48,6 +48,23 @@ impl Interpreter {
         found.accept(policy).map_err(|why| refusal(&named, &why))
     }
 
+    /// Those of these top-level packages that are installed, by what its folders hold.
+    pub fn installed<'a>(&self, packages: &[&'a str]) -> Vec<&'a str> {
+        let Some((major, minor)) = self.version else {
+            return Vec::new();
+        };
+        let prefix = self.executable.ancestors().nth(2).map(Path::to_owned);
+        let mut folders = Vec::new();
+        for base in prefix.iter().chain(&self.user_base) {
+            folders.push(base.join(format!("lib/python{major}.{minor}/site-packages")));
+            // Debian's own, and those that pip adds there.
+            folders.push(base.join("lib/python3/dist-packages"));
+            folders.push(base.join(format!("local/lib/python{major}.{minor}/dist-packages")));
+        }
+        let is_installed = |name: &&str| folders.iter().any(|folder| folder.join(name).is_dir());
+        packages.iter().copied().filter(is_installed).collect()
+    }
+
     /// The path that [`Self::find`] starts from. Its links are kept: they decide what is trusted.
     pub fn named(setting: Option<&Path>, workspace: &Path) -> Result<PathBuf, SandboxError> {
         let active = std::env::var_os("VIRTUAL_ENV").filter(|venv| !venv.is_empty());
