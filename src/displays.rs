@@ -1,19 +1,28 @@
-//! Which of a cell's displays are worth showing as text.
+//! Which of a cell's displays are worth showing, and as what text.
+
+use std::borrow::Cow;
 
 use cellkeep::{Cell, Display};
 
-/// The displays but for the value's own HTML. A table is both the value and the last HTML display,
-/// which says the same at ten times the length.
+/// Long texts are cut in different places, so only this much of them is compared.
+const COMPARED_CHARS: usize = 1000;
+
+/// The displays but for the value's own markup, which says the same at many times the length.
 pub fn beside_value(cell: &Cell) -> impl Iterator<Item = &Display> {
-    let is_table = cell
-        .value
-        .as_ref()
-        .is_some_and(|value| value.contains('\n'));
-    let last_html = cell
-        .displays
-        .iter()
-        .rposition(|display| display.mime_type == "text/html");
-    let repeat = last_html.filter(|_| is_table);
+    let start = |text: &String| text.chars().take(COMPARED_CHARS).collect::<String>();
+    let value = cell.value.as_ref().map(start);
+    let is_value = |it: &Display| value.is_some() && it.text.as_ref().map(start) == value;
+    let repeat = cell.displays.iter().rposition(is_value);
     let numbered = cell.displays.iter().enumerate();
     numbered.filter_map(move |(index, display)| (Some(index) != repeat).then_some(display))
+}
+
+/// `None` for an image, for data, and for HTML that has no other form.
+pub fn as_text(display: &Display) -> Option<Cow<'_, str>> {
+    match (display.mime_type.as_str(), &display.text) {
+        (_, Some(text)) => Some(text.into()),
+        ("text/html", _) => None,
+        (other, _) if other.starts_with("text/") => display.data.as_str().map(Cow::from),
+        _ => None,
+    }
 }

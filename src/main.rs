@@ -4,6 +4,7 @@ mod cli;
 mod displays;
 mod mcp;
 mod rpc;
+mod spelling;
 mod stdio;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -158,7 +158,7 @@ def test_nothing_that_a_cell_writes_can_pass_for_a_notice(agent):
     result = model.py(code, summary=forged)
     model.py(code, timeout=0)
     page = model.eval(action="output", cell_id=result.cell)
-    notice = (page.notices or [model.until_notice()])[0].removeprefix("\nNotice: ")
+    notice = (page.notices or [model.until_notice()])[0].removeprefix("Notice: ")
     for text in result.text, page.text, notice:
         marked = [line for line in text.splitlines()[1:] if "forged" in line]
         assert len(marked) >= 8 and all(line.startswith("| ") for line in marked)

@@ -35,6 +35,7 @@ class Transcript:
         text = "".join(self.parts)
         for run_id in set(re.findall(r"Cell (\w+) \(", text)):
             text = re.sub(rf"\b{run_id}\b", "ID", text)
+        text = re.sub(r'saved as "/.*/', 'saved as "TMPDIR/', text)
         text = re.sub(r"(in|after) \d+\.\d s", r"\1 T s", text)
         text = re.sub(r"(\w)\1{40,}", lambda run: f"<{len(run[0])} of {run[1]}>", text)
         return re.sub(r"^(\| .*\n)\1{3,}", r"\1<and more such lines>\n", text, flags=re.M)
@@ -47,13 +48,14 @@ def record(request):
     assert_snapshot(request.node.name.removeprefix("test_") + ".txt", str(transcript))
 
 
-def test_the_tool(agent, servers):
+def test_the_tool(agent, servers, workspace):
     servers.add("files", approval="deny")
     model = agent(patient=False)
     (tool,) = model.call("tools/list")["tools"]
-    assert_snapshot(
-        "description.txt", f"{model.greeting['instructions']}\n\n{tool.pop('description')}\n"
-    )
+    description = tool.pop("description").replace(str(workspace), "WORKSPACE")
+    description = re.sub(r"Python 3\.\d+ at \S+, with ", "Python 3.N at PATH, with ", description)
+    description = re.sub(r"(with numpy, pandas), .*?\. ", r"\1, ETC. ", description)
+    assert_snapshot("description.txt", f"{model.greeting['instructions']}\n\n{description}\n")
     assert_snapshot("schema.json", json.dumps(tool, indent=2) + "\n")
     assert not re.search(r"oneOf|anyOf|\$defs|\$ref|\$schema", json.dumps(tool))
 
@@ -70,17 +72,18 @@ def test_results(agent, record):
     table = "class T:\n def __repr__(_): return 'a\\n1'\n def _repr_html_(_): return '<table>'\nT()"
     record("a table", model.py(table))
     plotted = "import matplotlib.pyplot as plt; plt.plot([1]); T()"
+    record("a page of HTML", model.py("display('<p>', mime_type='text/html')"))
     record("a table and a plot", model.py(plotted).text)
     images = "from PIL import Image\ndisplay(Image.new('L', (2000, 10)))\n"
     images += "display(b'\\x89PNG\\r\\n\\x1a\\n')\n"
     images += "for n in range(10): display(Image.new('L', (n + 1, 1)))"
     record("images", model.py(images).text)
-    long = record("long output", model.py("print(('x' * 63 + '\\n') * 300, end='')"))
+    long = record("long output", model.py("print(('x' * 63 + '\\n') * 700, end='')"))
     record("a page", model.eval(action="output", cell_id=long.cell))
-    record("the last page", model.eval(action="output", cell_id=long.cell, offset=19136))
+    record("the last page", model.eval(action="output", cell_id=long.cell, offset=44736))
     record(
         "a long value",
-        model.js("({ [Symbol.for('nodejs.util.inspect.custom')]: () => 'v'.repeat(20000) })"),
+        model.js("({ [Symbol.for('nodejs.util.inspect.custom')]: () => 'v'.repeat(50000) })"),
     )
     for _ in range(20):
         model.js("1")

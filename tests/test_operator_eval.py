@@ -30,7 +30,7 @@ def test_a_failed_cell_exits_1_with_its_traceback_on_standard_error(cli):
     done = cli.run("eval", "print('before'); 1 / 0", exits=1)
     assert done.stdout == "before\n"
     assert "ZeroDivisionError" in done.stderr
-    assert "state: kept" in done.stderr
+    assert "state: kept" not in done.stderr
     assert cli.eval("1 / 0", exits=1)["error"]["name"] == "ZeroDivisionError"
 
 
@@ -125,3 +125,9 @@ def test_a_cell_is_not_run_again_when_the_daemon_dies_under_it(cli, workspace):
     cli.kill_daemon()
     assert "ended before it answered" in finish(caller, exits=1).stderr
     assert cli.daemon_pid() is None
+
+
+def test_it_prints_what_a_terminal_would_be_left_with(cli):
+    code = "print('\\r1%', '\\r\\033[32m99%\\033[0m', sep=''); print('x' * 2000)"
+    result = cli.run("eval", f"{code}; import pandas; display(pandas.DataFrame([7]))")
+    assert (result.stdout, result.stderr) == (f"99%\n{'x' * 2000}\n   0\n0  7\n", "")

@@ -147,3 +147,11 @@ def test_an_image_that_cannot_be_saved_fails_the_run(runs):
     run = runs.text(fence(f"import os; os.rmdir('plots')\n{PICTURE}"), "--images", "plots")
     assert run.code == 1
     assert "Cannot save the image/png of cells.md:1" in run.stderr
+
+
+def test_a_log_gets_a_progress_bars_last_frame_and_a_tables_text(runs):
+    bar = "for n in range(50): print(f'\\r\\033[K{n}%', end='')\nprint(); print('end\\r', end='')"
+    table = "import pandas; display(pandas.DataFrame([7]))"
+    shown = runs.text(fence(bar) + fence(table)).stdout
+    assert "\n49%\nend\n" in shown and "48%" not in shown
+    assert "\n0  7\n" in shown and "Saved" not in shown

@@ -12,6 +12,7 @@ pub mod limits;
 mod outlet;
 mod output;
 mod registry;
+mod screen;
 mod services;
 mod session;
 mod settings;
@@ -26,6 +27,7 @@ pub use api::{
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, EventKind, Subscription};
 pub use registry::{Setup, start};
+pub use screen::screen;
 pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings};
 pub use tools::{Tool, ToolCall};
 pub use wording::quote;

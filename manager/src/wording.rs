@@ -6,7 +6,7 @@ use std::time::Duration;
 use cellkeep_kernel::{CellError, Display, KernelState, limits};
 
 use crate::output::Kept;
-use crate::{Cause, Cell, CellState};
+use crate::{Cause, Cell, CellState, screen};
 
 pub(crate) const SESSION_CLOSED: &str =
     "The session closed, and its variables with it. Files and other outside effects stand.";
@@ -123,7 +123,7 @@ pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
         quote(
             &mut text,
             &format!("Output, the last {} of {total} bytes:", ending.len()),
-            ending,
+            &screen(ending),
         );
         let _ = writeln!(
             text,
@@ -131,7 +131,7 @@ pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
             cell.run_id
         );
     } else if total > 0 {
-        quote(&mut text, "Output:", ending);
+        quote(&mut text, "Output:", &screen(ending));
     }
     let has_frames = cell.cause == Some(Cause::Error);
     if has_frames

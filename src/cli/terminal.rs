@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-/// `text` with no control character but line feeds and tabs. Colour codes are dropped, a carriage
-/// return starts a new line, and the rest are spelled out, as `\x1b`.
+/// `text` with no control character but line feeds and tabs. The codes of colours and progress
+/// bars are dropped, a carriage return starts a new line, and the rest are spelled out, as `\x1b`.
 ///
 /// Pieces of one stream may be passed one by one: no piece can complete another's sequence.
 pub fn safe(text: &str) -> String {
@@ -17,7 +17,7 @@ pub fn safe(text: &str) -> String {
             '\n' | '\t' => shown.push(character),
             '\r' if rest.starts_with('\n') => {}
             '\r' => shown.push('\n'),
-            '\x1b' if let Some(after) = after_colour(rest) => rest = after,
+            '\x1b' if let Some(after) = after_decoration(rest) => rest = after,
             _ if character.is_control() => _ = write!(shown, "\\x{:02x}", u32::from(character)),
             _ if reorders(character) => shown.extend(character.escape_unicode()),
             _ => shown.push(character),
@@ -46,11 +46,11 @@ pub fn safe_json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(line)
 }
 
-/// What follows a colour code, given what follows its escape character.
-fn after_colour(text: &str) -> Option<&str> {
+/// What follows a code that colours, goes up, wipes a line or hides the cursor, given what follows its escape character.
+fn after_decoration(text: &str) -> Option<&str> {
     text.strip_prefix('[')?
-        .trim_start_matches(|character| matches!(character, '0'..=';'))
-        .strip_prefix('m')
+        .trim_start_matches(|character| matches!(character, '0'..=';' | '?'))
+        .strip_prefix(['m', 'A', 'K', 'h', 'l'])
 }
 
 /// Separators and direction overrides, which move the text around them.

@@ -4,22 +4,22 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cellkeep::{Cell, CellHandle, CellState, Language, Manager, PendingRun, Session};
+use cellkeep::{Cell, CellHandle, CellState, Language, Manager, PendingRun, Session, Settings};
 use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, InputRequiredResult, ProgressNotificationParam,
+    CallToolRequestParams, CallToolResponse, InputRequiredResult, ProgressNotificationParam, Tool,
 };
 use rmcp::service::RequestContext;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Upstreams;
 use super::news::News;
 use super::questions::Desk;
 use super::reply::{self, Reply};
 use super::request::{Request, RunRequest};
 use super::tasks::Tasks;
+use super::{Upstreams, description};
 
 /// How far past the limit a run may be held while a cell that timed out there is being stopped.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -31,10 +31,10 @@ const MOST_PARKED: usize = 64;
 type Context = RequestContext<RoleServer>;
 
 pub struct Eval {
-    pub upstreams: Upstreams,
+    upstreams: Upstreams,
     pub tasks: Tasks,
     /// The longest that a call is held.
-    pub limit: Duration,
+    limit: Duration,
     manager: Manager,
     session: Session,
     desk: Arc<Desk>,
@@ -98,6 +98,21 @@ impl Eval {
         self.languages.get_or_init(look).await
     }
 
+    /// The `eval` tool, described as this session has it.
+    pub async fn tool(&self, given: &Settings) -> Tool {
+        let manager = self.manager.clone();
+        let python = tokio::task::spawn_blocking(move || manager.check(Language::Python)).await;
+        let in_force = self.session.open(Settings::default(), Vec::new());
+        let facts = description::Facts {
+            languages: self.languages().await,
+            settings: in_force.as_ref().unwrap_or(given),
+            python: python.ok().and_then(Result::ok),
+            limit: self.limit,
+            servers: &self.upstreams.names(),
+        };
+        description::tool(&facts)
+    }
+
     pub async fn call(&self, call: CallToolRequestParams, context: &Context) -> CallToolResponse {
         self.desk.note_client(context);
         let outcome = match call.request_state.as_deref() {
@@ -136,27 +151,26 @@ impl Eval {
                 )
             }
             Request::Wait { cell, timeout } => (
-                self.find(&cell)?,
+                self.find(cell)?,
                 Goal::Wait,
                 timeout.unwrap_or(self.limit).min(self.limit),
             ),
             Request::Stop { cell } => {
-                let cell = self.find(&cell)?;
+                let cell = self.find(cell)?;
                 drop(cell.stop(None));
                 (cell, Goal::Stop, self.limit)
             }
             Request::Peek { cell } => {
-                let handle = self.find(&cell)?;
+                let handle = self.find(cell)?;
                 let stack = tokio::time::timeout(self.limit, handle.stack()).await;
                 let mut cell = handle.peek().await;
                 cell.stack = stack.ok().flatten();
                 return Ok(Outcome::Reply(self.show(cell).await));
             }
             Request::Output { cell, offset } => {
-                let handle = self.find(&cell)?;
+                let handle = self.find(Some(cell))?;
                 let cell = handle.peek().await;
-                let page = handle.output(offset, Some(reply::HEAD_BYTES + reply::TAIL_BYTES));
-                return Ok(Outcome::Reply(Reply::page(&cell, offset, &page)));
+                return Ok(Outcome::Reply(Reply::page(&cell, &handle, offset)));
             }
             Request::List => {
                 return Ok(Outcome::Reply(Reply::list(
@@ -300,10 +314,26 @@ impl Eval {
 
     async fn show(&self, cell: Cell) -> Reply {
         let awaits_user = self.desk.has_question(&cell.run_id);
-        Reply::cell(cell, awaits_user).await
+        Reply::cell(&self.manager, cell, awaits_user).await
     }
 
-    fn find(&self, id: &str) -> Result<CellHandle, Reply> {
+    fn only_live_cell(&self) -> Result<String, Reply> {
+        let mut live = self.session.list(Some(reply::LISTED_CELLS));
+        live.retain(|cell| !cell.is_settled());
+        let ids: Vec<_> = live.iter().map(|cell| cell.run_id.as_str()).collect();
+        match ids[..] {
+            [id] => Ok(id.into()),
+            [] => Err("No cell is running. Use list to see the cells.".into()),
+            _ => Err(format!(
+                "Several cells are running: {}. Give one as cell_id.",
+                ids.join(", ")
+            )),
+        }
+        .map_err(Reply::refusal)
+    }
+
+    fn find(&self, id: Option<String>) -> Result<CellHandle, Reply> {
+        let id = &id.map_or_else(|| self.only_live_cell(), Ok)?;
         self.session.cell(id).map_err(|_| {
             Reply::refusal(format!(
                 "There is no cell {:?}. Use list to see the cells.",
@@ -326,10 +356,8 @@ async fn report_progress(handle: &CellHandle, context: &Context) {
     loop {
         sleep(PROGRESS_PERIOD).await;
         let cell = handle.peek().await;
-        let latest = cell
-            .output
-            .rsplit(['\n', '\r'])
-            .find(|line| !line.trim().is_empty());
+        let shown = cellkeep_manager::screen(&cell.output);
+        let latest = shown.lines().rfind(|line| !line.trim().is_empty());
         let message = match cell.phase.as_deref().or(latest) {
             Some(doing) => crate::cli::terminal::safe_line(&reply::clip(doing, 200, 0)),
             None => cell.headline(),

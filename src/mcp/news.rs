@@ -1,11 +1,20 @@
-//! What the model has not been told yet. Each piece rides once, on the next reply.
+//! What the model has not been told yet. Each piece rides once, at the start of the next reply,
+//! where no client cuts it off.
 
-use cellkeep::{CellHandle, Manager, NoticeQuery, Session};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cellkeep::{CellHandle, Manager, Notice, NoticeQuery, Session};
 use futures::FutureExt;
 use rmcp::model::{CallToolResult, ContentBlock};
 use tokio::sync::Mutex;
 
+use super::draft::REPLY_BYTES;
 use super::reply::{Reply, next_move};
+use crate::spelling;
+
+/// News past this waits for the next reply.
+const NEWS_BYTES: usize = REPLY_BYTES / 2;
+const NEW_SESSION: &str = "This session is new: no variable of an earlier one exists.";
 
 pub struct News {
     manager: Manager,
@@ -13,6 +22,7 @@ pub struct News {
     /// Cells whose runs got no final answer. One that never detached has no notice to speak for it.
     /// The lock also keeps two replies from carrying the same notice.
     untold: Mutex<Vec<CellHandle>>,
+    has_replied: AtomicBool,
 }
 
 impl News {
@@ -21,6 +31,7 @@ impl News {
             manager,
             session,
             untold: Mutex::default(),
+            has_replied: AtomicBool::new(false),
         }
     }
 
@@ -47,42 +58,90 @@ impl News {
         }
     }
 
-    async fn add(&self, reply: Reply, untold: &mut Vec<CellHandle>) -> (CallToolResult, Vec<u64>) {
+    async fn add(
+        &self,
+        mut reply: Reply,
+        untold: &mut Vec<CellHandle>,
+    ) -> (CallToolResult, Vec<u64>) {
         let is_other = |run_id: &str| reply.result_of.as_deref() != Some(run_id);
-        let mut texts = Vec::new();
+        let (mut news, mut seqs) = (Bulletin::default(), Vec::new());
         for handle in std::mem::take(untold) {
             let was_refused = matches!(handle.wait().now_or_never(), Some(Err(_)));
-            let (cell, id) = (handle.peek().await, handle.run_id());
+            let (cell, id) = (spelling::with_flags(handle.peek().await), handle.run_id());
             if was_refused || cell.notice_seq.is_some() || !is_other(id) {
                 continue;
             }
             let headline = cell.headline();
-            match cell.verdict() {
-                Some(verdict) => texts.push(format!(
+            let is_told = if cell.is_settled() {
+                let verdict = cell.verdict().filter(|_| cell.was_state_in_doubt());
+                let verdict = verdict.unwrap_or_default();
+                news.add(&format!(
                     "{headline}\nUse peek with cell_id \"{id}\" for its result.\n{verdict}"
-                )),
-                None if cell.state.is_terminal() => untold.push(handle),
-                None => texts.push(format!(
-                    "{headline} Its call was cancelled, but it goes on.\n{}",
-                    next_move(id)
-                )),
+                ))
+            } else {
+                let next = next_move(id);
+                !cell.state.is_terminal()
+                    && news.add(&format!(
+                        "{headline} Its call was cancelled, but it goes on.\n{next}"
+                    ))
+            };
+            untold.extend((!is_told).then_some(handle));
+        }
+        for notice in self.session.notices(NoticeQuery::default()).await {
+            if !is_other(&notice.cell.run_id) || news.add(&for_model(&notice)) {
+                seqs.push(notice.seq);
             }
         }
-        let notices = self.session.notices(NoticeQuery::default()).await;
-        let seqs = notices.iter().map(|notice| notice.seq).collect();
-        let others = notices
-            .into_iter()
-            .filter(|notice| is_other(&notice.cell.run_id));
-        texts.extend(others.map(|notice| notice.content));
+        if !self.has_replied.swap(true, Ordering::Relaxed) {
+            reply.text.say(NEW_SESSION);
+        }
 
-        let mut result = CallToolResult::success(reply.content);
+        let mut text = news.finish();
+        text += &reply.text.within(REPLY_BYTES.saturating_sub(text.len()));
+        reply.images.insert(0, ContentBlock::text(text));
+        let mut result = CallToolResult::success(reply.images);
         result.is_error = Some(reply.is_error);
-        // Some clients join the blocks with nothing between them.
-        result.content.extend(
-            texts
-                .iter()
-                .map(|text| ContentBlock::text(format!("\nNotice: {text}"))),
-        );
         (result, seqs)
+    }
+}
+
+#[derive(Default)]
+struct Bulletin {
+    text: String,
+    left_out: usize,
+}
+
+impl Bulletin {
+    /// False if it must wait. The first always fits, and none overtakes another.
+    fn add(&mut self, piece: &str) -> bool {
+        let fits = self.left_out == 0 && self.text.len() + piece.len() < NEWS_BYTES;
+        if !(fits || self.text.is_empty()) {
+            self.left_out += 1;
+            return false;
+        }
+        self.text.extend(["Notice: ", piece.trim_end(), "\n\n"]);
+        true
+    }
+
+    fn finish(self) -> String {
+        match self.left_out {
+            0 => self.text,
+            more => format!(
+                "{}Notice: {more} more come with the next replies. Use list to get them.\n\n",
+                self.text
+            ),
+        }
+    }
+}
+
+fn for_model(notice: &Notice) -> String {
+    let (cell, verdict) = (&notice.cell, notice.cell.verdict().unwrap_or_default());
+    let Some(report) = notice.content.strip_suffix(&verdict) else {
+        return notice.content.clone();
+    };
+    let report = spelling::hints_as_flags(report);
+    match cell.was_state_in_doubt() {
+        true => report + &spelling::as_flags(&verdict),
+        false => report,
     }
 }

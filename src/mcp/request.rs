@@ -11,15 +11,16 @@ pub const ACTIONS: [&str; 6] = ["run", "peek", "wait", "stop", "output", "list"]
 
 pub enum Request {
     Run(RunRequest),
+    /// Without an id, these three mean the one live cell.
     Peek {
-        cell: String,
+        cell: Option<String>,
     },
     Wait {
-        cell: String,
+        cell: Option<String>,
         timeout: Option<Duration>,
     },
     Stop {
-        cell: String,
+        cell: Option<String>,
     },
     Output {
         cell: String,
@@ -43,20 +44,17 @@ impl Request {
     pub fn parse(arguments: &Map<String, Value>) -> Result<Self, String> {
         let fields = Fields(arguments);
         let action = fields.word("action").unwrap_or_else(|| "run".into());
-        let cell = || {
-            let id = fields.text("cell_id").map(|id| id.trim().to_owned());
-            id.ok_or_else(|| format!("{action} needs cell_id. Use list to see the cells."))
-        };
+        let cell = fields.text("cell_id").map(|id| id.trim().to_owned());
         Ok(match action.as_str() {
             "run" => Self::Run(RunRequest::parse(&fields)?),
-            "peek" => Self::Peek { cell: cell()? },
+            "peek" => Self::Peek { cell },
             "wait" => Self::Wait {
-                cell: cell()?,
+                cell,
                 timeout: fields.timeout()?,
             },
-            "stop" => Self::Stop { cell: cell()? },
+            "stop" => Self::Stop { cell },
             "output" => Self::Output {
-                cell: cell()?,
+                cell: cell.ok_or("output needs cell_id. Use list to see the cells.")?,
                 offset: fields.offset()?,
             },
             "list" => Self::List,

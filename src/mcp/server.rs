@@ -8,7 +8,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
-use super::description::{self, NAME};
+use super::description::NAME;
 use super::eval::Eval;
 
 type Context = RequestContext<RoleServer>;
@@ -45,13 +45,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let eval = &self.eval;
-        let tool = description::tool(
-            eval.languages().await,
-            &self.settings,
-            eval.limit,
-            &eval.upstreams.names(),
-        );
+        let tool = self.eval.tool(&self.settings).await;
         Ok(ListToolsResult::with_all_items(vec![tool]))
     }
 

@@ -106,7 +106,10 @@ impl Tasks {
         if task.is_cancel_requested() && cell.state == CellState::Cancelled {
             return Err(TaskExit::Cancelled);
         }
-        let (result, seqs) = self.news.enclose(Reply::cell(cell, false).await).await;
+        let (result, seqs) = self
+            .news
+            .enclose(Reply::cell(&self.manager, cell, false).await)
+            .await;
         self.unfetched
             .lock()
             .insert(task.task_id().to_owned(), seqs);

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -29,11 +30,13 @@ class Result(dict):
 
     @property
     def text(self):
-        return self.texts[0]
+        """The reply's own text, which follows any notices."""
+        return self.texts[0].split("\n\n", len(self.notices))[-1]
 
     @property
     def notices(self):
-        return self.texts[1:]
+        parts = self.texts[0].split("\n\n")
+        return list(takewhile(lambda part: part.startswith("Notice: "), parts))
 
     @property
     def cell(self):

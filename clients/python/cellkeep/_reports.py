@@ -3,6 +3,7 @@ plain strings, so a newer manager breaks nothing."""
 
 import dataclasses
 import functools
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from typing import Any, TypeVar
 Json = dict[str, Any]
 T = TypeVar("T")
 
+_HINTED_SETTING = re.compile(r"^Hint: .*", re.MULTILINE)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CellError:
@@ -20,6 +23,16 @@ class CellError:
     name: str
     message: str
     traceback: str = ""
+
+    def __post_init__(self) -> None:
+        # The manager spells a setting as the protocol does.
+        for name in ("message", "traceback"):
+            text = getattr(self, name)
+            object.__setattr__(self, name, _HINTED_SETTING.sub(_as_keyword, text))
+
+
+def _as_keyword(hinted: re.Match[str]) -> str:
+    return re.sub(r"`\w+`", lambda it: re.sub("(?=[A-Z])", "_", it[0]).lower(), hinted[0])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -187,6 +187,14 @@ impl Cell {
         wording::verdict(self)
     }
 
+    /// False if it simply ended or raised, so that its verdict is no news.
+    #[doc(hidden)]
+    pub fn was_state_in_doubt(&self) -> bool {
+        let has_run_its_course = matches!(self.cause, None | Some(Cause::Error));
+        let is_kept = self.kernel_state == Some(KernelState::Kept);
+        !(has_run_its_course && is_kept && self.interrupt_note.is_none())
+    }
+
     pub(crate) fn accepted(session: &str, run_id: String, run: &Run) -> Self {
         let summary = run
             .summary

@@ -108,14 +108,12 @@ pub struct Wait {
 pub async fn wait(Wait { timeout, target }: Wait) -> Result<u8, Failure> {
     let (mut peer, cell) = target.find().await?;
     if cell.is_settled() {
-        return target.printer.result(&cell).await;
+        return target.printer.result(&mut peer, cell).await;
     }
     until_interrupted(&left_running(&cell), async {
         let params = json!({ "cellId": cell.run_id, "timeout": timeout });
-        target
-            .printer
-            .result(&peer.wait("wait", params, timeout).await?)
-            .await
+        let cell = peer.wait("wait", params, timeout).await?;
+        target.printer.result(&mut peer, cell).await
     })
     .await
 }

@@ -75,8 +75,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let parting = "The cell was not stopped. Use `cellkeep ps` and `cellkeep stop` for that.";
     until_interrupted(parting, async {
         let cell: Cell = daemon.link().await?.call("run", &params).await?;
-        let code = args.printer.result(&cell).await?;
         let was_sent_off = timeout == Some(0.0) && !cell.state.is_terminal();
+        let code = args.printer.result(&mut daemon, cell).await?;
         Ok(if was_sent_off { 0 } else { code })
     })
     .await

@@ -2,16 +2,20 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use cellkeep::{Cell, CellState, Display};
+use cellkeep::{Cell, CellState, Display, OutputPage, Truncated};
+use cellkeep_manager::screen;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::json;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use super::peer::Peer;
 use crate::cli::Failure;
 use crate::cli::terminal::{safe, safe_json, safe_line};
+use crate::{displays, spelling};
 
 /// The exit code for a cell that has not ended.
 const STILL_RUNNING: u8 = 3;
+const PAGE_BYTES: usize = 1024 * 1024;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Printer {
@@ -37,21 +41,35 @@ impl Printer {
 
     /// What the cell gave goes to standard output, and how it ended to standard error, unless it
     /// simply completed. Returns the exit code for that ending.
-    pub async fn result(self, cell: &Cell) -> Result<u8, Failure> {
+    pub async fn result(self, peer: &mut Peer, mut cell: Cell) -> Result<u8, Failure> {
         if !self.json {
+            cell = spelling::with_flags(cell);
             if let Some(reason) = &cell.kernel_replaced {
                 remark(&format!("This cell ran in a fresh kernel. {reason}")).await;
             }
             if let Some(late) = &cell.late_output {
-                remark(&format!("Output since the previous cell:\n{late}")).await;
+                remark(&format!(
+                    "Output since the previous cell:\n{}",
+                    screen(late)
+                ))
+                .await;
+            }
+            // Without a spill file, only its long lines were cut.
+            let is_small = |it: &Truncated| it.path.is_none() && it.dropped_bytes.is_none();
+            if cell.truncated.as_ref().is_some_and(is_small) {
+                let params = json!({ "cellId": cell.run_id, "limit": PAGE_BYTES });
+                let page: OutputPage = peer.ask("output", params).await?;
+                if page.next_offset == page.total_bytes {
+                    (cell.output, cell.truncated) = (page.text, None);
+                }
             }
         }
-        self.show(cell, || lines(&cell.output) + &products(cell))
+        self.show(&cell, || lines(&screen(&cell.output)) + &products(&cell))
             .await?;
         if !self.json && cell.truncated.is_some() {
-            remark(&clipped(cell)).await;
+            remark(&clipped(&cell)).await;
         }
-        Ok(self.ending(cell).await)
+        Ok(self.ending(&cell).await)
     }
 
     pub async fn ending(self, cell: &Cell) -> u8 {
@@ -136,21 +154,17 @@ pub fn lines(text: &str) -> String {
 
 /// A cell's displays and value.
 pub fn products(cell: &Cell) -> String {
-    let displays = crate::displays::beside_value(cell).map(display);
+    let displays = displays::beside_value(cell).map(display);
     displays.chain(cell.value.as_deref().map(lines)).collect()
 }
 
-fn display(
-    Display {
-        mime_type, data, ..
-    }: &Display,
-) -> String {
-    match data {
-        _ if mime_type.ends_with("json") => lines(&format!("{data:#}")),
-        Value::String(text) if mime_type.starts_with("text/") => lines(text),
-        _ => format!(
+fn display(display: &Display) -> String {
+    match displays::as_text(display) {
+        _ if display.mime_type.ends_with("json") => lines(&format!("{:#}", display.data)),
+        Some(text) => lines(&text),
+        None => format!(
             "[a display of type {}; --json has its data]\n",
-            safe_line(mime_type)
+            safe_line(&display.mime_type)
         ),
     }
 }
@@ -170,10 +184,12 @@ pub fn clipped(cell: &Cell) -> String {
 
 /// Where the cell stands, and what became of the variables or what to do next.
 pub fn standing(cell: &Cell) -> String {
-    let next = cell
-        .verdict()
-        .unwrap_or_else(|| format!("Use `cellkeep wait {}`, or attach or stop.", cell.run_id));
-    safe_line(&format!("{} {next}", cell.headline())) + "\n"
+    let next = match cell.verdict() {
+        Some(_) if !cell.was_state_in_doubt() => String::new(),
+        Some(verdict) => verdict,
+        None => format!("Use `cellkeep wait {}`, or attach or stop.", cell.run_id),
+    };
+    safe_line(format!("{} {next}", cell.headline()).trim_end()) + "\n"
 }
 
 /// All that is known of a cell, for `peek` and `top`.

@@ -2,10 +2,13 @@
 
 use std::io::IsTerminal;
 
+use cellkeep_manager::screen;
+
 use crate::cli::run::outlet::Outlet;
 use crate::cli::terminal::{safe, safe_line};
 
 const ERASE_LINE: &str = "\r\x1b[2K";
+const REDRAWN_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub enum Ink {
@@ -31,6 +34,8 @@ enum Line {
 pub struct Page {
     outlet: Outlet,
     line: Line,
+    /// In a log, a line that is being redrawn is held until it ends.
+    redrawn: String,
     is_terminal: bool,
     has_colour: bool,
 }
@@ -44,6 +49,7 @@ impl Page {
         Self {
             outlet,
             line: Line::Empty,
+            redrawn: String::new(),
             is_terminal,
             has_colour,
         }
@@ -84,15 +90,25 @@ impl Page {
             String::new()
         };
         let mut shown = String::with_capacity(text.len());
-        for piece in text.split_inclusive(['\n', '\r']) {
+        for mut piece in text.split_inclusive(['\n', '\r']) {
+            let settled;
+            if !self.is_terminal && (piece.ends_with('\r') || !self.redrawn.is_empty()) {
+                self.redrawn += piece;
+                if !piece.ends_with('\n') && self.redrawn.len() < REDRAWN_BYTES {
+                    if piece.ends_with('\r') {
+                        self.redrawn = screen(&self.redrawn) + "\r";
+                    }
+                    continue;
+                }
+                settled = screen(&std::mem::take(&mut self.redrawn));
+                piece = &settled;
+            }
             let body = piece.trim_end_matches(['\n', '\r']);
             let lead = match self.line {
                 _ if piece == "\r" => None,
                 Line::Empty => Some(""),
                 Line::Progress => Some(ERASE_LINE),
-                Line::Returned if !body.is_empty() => {
-                    Some(if self.is_terminal { ERASE_LINE } else { "\n" })
-                }
+                Line::Returned if !body.is_empty() => Some(ERASE_LINE),
                 Line::Returned | Line::Text => None,
             };
             if let Some(lead) = lead {
@@ -137,6 +153,9 @@ impl Page {
     }
 
     fn end_line(&mut self) -> &'static str {
+        if !self.redrawn.is_empty() {
+            self.stream(Ink::Plain, "\n");
+        }
         match std::mem::replace(&mut self.line, Line::Empty) {
             Line::Text | Line::Returned => "\n",
             // The terminal may have echoed ^C.

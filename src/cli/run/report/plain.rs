@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cellkeep::{Cause, Cell, KernelState};
+use cellkeep::{Cause, Cell};
 use serde_json::Value;
 
 use super::page::{Ink, Page};
@@ -60,6 +60,10 @@ impl Plain {
 
     fn displays(&mut self, live: &Live, cell: &Cell) -> Result<(), String> {
         for display in crate::displays::beside_value(cell) {
+            if let Some(text) = display.text.as_ref().filter(|_| !self.gallery.was_chosen()) {
+                self.page.quote(Ink::Plain, text);
+                continue;
+            }
             match (self.gallery.save(&live.block, display)?, &display.data) {
                 (Some(path), _) => {
                     let saved = format!("Saved {} to ", display.mime_type);
@@ -98,6 +102,7 @@ impl Report for Plain {
     }
 
     fn ended(&mut self, live: &Live, cell: &Cell, standing: Standing) -> Result<(), String> {
+        let cell = &crate::spelling::with_flags(cell.clone());
         if live.is_detached() {
             self.heading("◆ Notice: ", live);
         }
@@ -136,9 +141,8 @@ impl Report for Plain {
             self.page
                 .remark(&format!("It ran in a fresh kernel. {why}"));
         }
-        let was_interrupted = !matches!(cell.cause, None | Some(Cause::Error));
         if standing != Standing::Abandoned
-            && (was_interrupted || cell.kernel_state != Some(KernelState::Kept))
+            && cell.was_state_in_doubt()
             && let Some(verdict) = cell.verdict()
         {
             self.page.remark(&verdict);

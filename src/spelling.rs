@@ -1,0 +1,49 @@
+//! Kernels name a setting as the protocol does. To a user of the command line it is a flag.
+
+use cellkeep::{Cause, Cell};
+use cellkeep_manager::FIELDS;
+
+/// `text` must be cellkeep's own, and no cell's.
+pub fn as_flags(text: &str) -> String {
+    // A model gives this one itself, by this name.
+    let settings = FIELDS.iter().filter(|field| field.name != "timeout");
+    let mut names: Vec<_> = settings.map(|field| field.name).collect();
+    names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+    names.into_iter().fold(text.into(), |text, name| {
+        let flag = format!("--{}", name.replace('_', "-"));
+        let mut words = name.split('_');
+        let first = words.next().unwrap_or_default().to_owned();
+        let spelled = words.fold(first, |all, it| all + &it[..1].to_uppercase() + &it[1..]);
+        match spelled == name {
+            true => text.replace(&format!("`{name}`"), &format!("`{flag}`")),
+            false => text.replace(&spelled, &flag),
+        }
+    })
+}
+
+/// In an error that a cell raised, only a line with a hint is cellkeep's own.
+pub fn hints_as_flags(text: &str) -> String {
+    let respell = |line: &str| match line.split_once("Hint: ") {
+        Some((before, hint)) => format!("{before}Hint: {}", as_flags(hint)),
+        None => line.into(),
+    };
+    text.split_inclusive('\n').map(respell).collect()
+}
+
+/// The cell with flags in all that cellkeep says of it.
+pub fn with_flags(mut cell: Cell) -> Cell {
+    let remarks = [
+        &mut cell.interrupt_note,
+        &mut cell.kernel_replaced,
+        &mut cell.no_checkpoint,
+    ];
+    for remark in remarks.into_iter().flatten() {
+        *remark = as_flags(remark);
+    }
+    if let Some(error) = &mut cell.error {
+        let is_raised = cell.cause == Some(Cause::Error);
+        let respell = if is_raised { hints_as_flags } else { as_flags };
+        (error.message, error.traceback) = (respell(&error.message), respell(&error.traceback));
+    }
+    cell
+}
