@@ -141,6 +141,19 @@ def test_a_new_connection_works_whatever_is_left_of_the_old(serve, leftover):
     assert value(manager, f"new = connect(); {insert(4, 'new')}; {READ('new')}") == "[1, 2, 3, 4]"
 
 
+def test_a_connection_that_crashes_as_it_is_closed_does_not_cost_every_later_cell(serve):
+    manager = start(serve, "wal")
+    code = """
+        import os
+        class Fragile(sqlite3.Connection):
+            def close(self): os.abort()
+        fragile = connect(factory=Fragile)
+    """
+    value(manager, code)
+    assert note_of_crash(manager, insert(1)) == DEAD
+    assert [manager.py("1")["state"] for _ in range(3)] == ["failed", "failed", "completed"]
+
+
 def test_a_database_in_memory_outlives_a_file_that_was_attached_to_it(manager):
     code = """
         import duckdb

@@ -50,6 +50,7 @@ class Kernel:
         self._is_unwinding = False
         self._buffers: Buffers | None = None
         self._dead_files: set[str] = set()
+        self._undone_closings = 0
         self._handlers = (
             (_signal.SIGINT, self._shell.on_sigint),
             (_guest.STOP_SIGNAL, self._on_stop),
@@ -119,6 +120,10 @@ class Kernel:
         """Mends what can be mended, and returns sentences on the rest."""
         self._shell.after_promotion()
         threads.renumber(dict(losses["thread_ids"]))
+        # A library that crashes as it closes a dead connection must not cost every later cell.
+        self._undone_closings = self._undone_closings + 1 if self._dead_files else 0
+        if self._undone_closings > 1:
+            self._dead_files.clear()
         self._dead_files.update(losses["dead_files"])
         with Pristine():
             from . import identity, promotion
