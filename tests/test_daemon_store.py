@@ -149,18 +149,13 @@ def test_what_a_failed_write_held_back_is_stored_once_the_store_works_again(cli)
 
 def newer(cli):
     with cli.database() as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
 
 
 def foreign(cli):
     cli.store.unlink()
     with cli.database() as database:
         database.execute("CREATE TABLE recipes (name)")
-
-
-def bad_record(cli):
-    with cli.database() as database:
-        database.execute("UPDATE cells SET record = '{' WHERE seq = 2")
 
 
 def overwrite(change):
@@ -170,14 +165,13 @@ def overwrite(change):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (newer, "format 2"),
+        (newer, "format 3"),
         (foreign, "not a cellkeep store"),
-        (bad_record, "damaged"),
         (overwrite(lambda _: b"a shopping list\n" * 100), "not a database"),
         (overwrite(lambda data: data[: len(data) // 2]), "malformed"),
         (overwrite(lambda data: data[:4096] + b"\xff" * 4096 + data[8192:]), "damaged|malformed"),
     ],
-    ids=["newer", "foreign", "bad-record", "text", "cut-short", "bad-page"],
+    ids=["newer", "foreign", "text", "cut-short", "bad-page"],
 )
 def test_a_newer_or_damaged_store_is_refused_untouched(cli, spoil, cause):
     cli.state_dir.mkdir()

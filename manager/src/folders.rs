@@ -1,10 +1,11 @@
 //! A manager's folders under the state folder, and the removal of those whose manager died.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+pub(crate) use crate::remove_tree::remove_tree;
 use crate::{Error, Result};
 
 const SUFFIX: &str = ".ckm";
@@ -34,7 +35,6 @@ impl ManagerFolder {
                 _ => {}
             }
         };
-        sweep(&state_dir.join("tmp"));
         Ok(Self { path, _lock: lock })
     }
 }
@@ -60,8 +60,13 @@ pub(crate) fn unusable(path: &Path, error: &io::Error) -> Error {
     ))
 }
 
-fn sweep(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+/// Removes the folders of managers that died.
+pub(crate) fn sweep(state_dir: &Path) {
+    for entry in fs::read_dir(state_dir.join("tmp"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         let path = entry.path();
         // stateDir may name a folder that holds other things too.
         let ours = entry
@@ -74,26 +79,5 @@ fn sweep(parent: &Path) {
         {
             remove_tree(&path);
         }
-    }
-}
-
-/// Removes a tree that cells wrote, once none of them runs.
-pub(crate) fn remove_tree(root: &Path) {
-    let Err(error) = fs::remove_dir_all(root) else {
-        return;
-    };
-    if error.kind() == io::ErrorKind::NotFound {
-        return;
-    }
-    // A cell may have taken its own permissions off a folder.
-    let mut folders = vec![root.to_owned()];
-    while let Some(folder) = folders.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(inner.map(|entry| entry.path()));
-    }
-    if let Err(error) = fs::remove_dir_all(root) {
-        tracing::warn!("cannot remove the temporary folder {root:?}: {error}");
     }
 }

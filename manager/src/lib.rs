@@ -5,6 +5,7 @@
 
 mod api;
 mod cell;
+mod deep_json;
 mod error;
 mod events;
 mod folders;
@@ -12,6 +13,7 @@ pub mod limits;
 mod outlet;
 mod output;
 mod registry;
+mod remove_tree;
 mod screen;
 mod services;
 mod session;
@@ -24,10 +26,12 @@ pub use api::{
     Cause, Cell, CellHandle, CellState, Info, Manager, Notice, NoticeQuery, OutputPage, PendingRun,
     Run, Session, SessionInfo, Status, StatusItem, ToolCallRecord, Truncated,
 };
+pub use deep_json::parse_deep;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, EventKind, Subscription};
 pub use registry::{Setup, start};
 pub use screen::screen;
 pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings};
+pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};
 pub use wording::quote;

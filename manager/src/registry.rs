@@ -1,6 +1,6 @@
 //! A manager's sessions: opening, finding and closing them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
@@ -17,7 +17,7 @@ use crate::output::Spills;
 use crate::services::Services;
 use crate::session::{Dormant, History, LANGUAGES, SessionCore, Surroundings};
 use crate::settings::Resolved;
-use crate::store::{Recovered, Store, Write};
+use crate::store::{Lock, Recovered, Store, Write};
 use crate::tools::Toolbox;
 use crate::{Error, ErrorKind, Manager, Result, Run, Settings, limits, wording};
 
@@ -47,6 +47,8 @@ pub(crate) struct Registry {
 struct Sessions {
     open: HashMap<String, Arc<SessionCore>>,
     closing: Vec<Arc<SessionCore>>,
+    /// Sessions whose stored settings are lost. Only `open` may open them.
+    unknown_settings: HashSet<String>,
     ever_opened: u64,
     is_shut_down: bool,
     folder: Option<ManagerFolder>,
@@ -62,7 +64,10 @@ pub fn start(setup: Setup) -> Result<Manager> {
         .state_dir
         .canonicalize()
         .map_err(|error| folders::unusable(&setup.state_dir, &error))?;
-    let (store, recovered) = match setup.durable.then(|| Store::open(&state_dir)).transpose()? {
+    let lock = setup.durable.then(|| Lock::take(&state_dir)).transpose()?;
+    // A dead manager's cells may have filled the disk, so this comes before any write.
+    folders::sweep(&state_dir);
+    let (store, recovered) = match lock.map(|lock| Store::open(&state_dir, lock)).transpose()? {
         Some((store, recovered)) => (Some(store), recovered),
         None => (None, Recovered::default()),
     };
@@ -89,10 +94,15 @@ pub fn start(setup: Setup) -> Result<Manager> {
         store,
         shared_tools: Default::default(),
     });
+    let unknown_settings = (recovered.sessions.iter())
+        .filter(|(_, settings)| settings.is_none())
+        .map(|(name, _)| name.clone())
+        .collect();
     let (around, archive) = restore(services, recovered);
     let sessions = Sessions {
         open: HashMap::new(),
         closing: Vec::new(),
+        unknown_settings,
         ever_opened: 0,
         is_shut_down: false,
         folder: Some(folder),
@@ -128,7 +138,7 @@ fn restore(services: Arc<Services>, recovered: Recovered) -> (Surroundings, Vec<
         history.closed(
             &name,
             Some(Dormant {
-                settings,
+                settings: settings.unwrap_or_default(),
                 tools: Toolbox::default(),
                 losses: losses.into(),
             }),
@@ -169,10 +179,17 @@ impl Registry {
     }
 
     pub fn accept(self: &Arc<Self>, name: &str, run: Run, reply: Reply) -> Result<Arc<Record>> {
+        self.around.services.check_backlog()?;
         // Held throughout, so that no cell slips into a session that is closing.
         let mut sessions = self.sessions.lock();
         let session = match sessions.open.get(name) {
             Some(session) => session.clone(),
+            // The defaults might confine it less than its owner asked.
+            None if sessions.unknown_settings.contains(name) => {
+                return Err(Error::unavailable(format!(
+                    "The stored settings of session {name:?} are lost. Open it again, or close it to start anew."
+                )));
+            }
             None => {
                 let own = self
                     .around
@@ -213,14 +230,13 @@ impl Registry {
                 limits::OPEN_SESSIONS
             )));
         }
+        self.around.services.check_backlog()?;
         sessions.ever_opened += 1;
         let scratch = folder.path.join(sessions.ever_opened.to_string());
         let session = SessionCore::open(name, settings, own, scratch, self.around.clone())?;
         let services = &self.around.services;
-        services.commit(
-            || Write::Session(name.to_owned(), Box::new(session.own_settings.clone())),
-            || (),
-        );
+        services.save(|| Write::Session(name.to_owned(), Box::new(session.own_settings.clone())));
+        sessions.unknown_settings.remove(name);
         services
             .runtime
             .spawn(close_when_idle(Arc::downgrade(self), session.clone()));
@@ -234,6 +250,7 @@ impl Registry {
         let mut sessions = self.sessions.lock();
         let was_dormant = self.around.history.dormant_settings(name).is_some();
         if was_dormant || sessions.open.contains_key(name) {
+            sessions.unknown_settings.remove(name);
             self.around.history.closed(name, None);
             self.retire(&mut sessions, name);
         }
@@ -301,7 +318,9 @@ impl Registry {
                 .await;
             services.committed(|| Write::Close).await;
             services.hub.end();
-            registry.sessions.lock().folder = None;
+            let folder = registry.sessions.lock().folder.take();
+            let removal = services.runtime.spawn_blocking(move || drop(folder));
+            let _ = removal.await;
         }
     }
 

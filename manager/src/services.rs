@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use crate::Result;
 use crate::cell::RunIds;
 use crate::events::Hub;
 use crate::output::Spills;
@@ -44,9 +45,20 @@ impl Services {
     /// Calls `then` once the write is safe, in the order of these calls. With no store that is now.
     pub fn commit(&self, write: impl FnOnce() -> Write, then: impl FnOnce() + Send + 'static) {
         match &self.store {
-            Some(store) => store.commit(write(), Box::new(then)),
+            Some(store) => store.commit(write(), Some(Box::new(then))),
             None => then(),
         }
+    }
+
+    /// Like [`commit`](Self::commit), for a write that nothing waits for.
+    pub fn save(&self, write: impl FnOnce() -> Write) {
+        if let Some(store) = &self.store {
+            store.commit(write(), None);
+        }
+    }
+
+    pub fn check_backlog(&self) -> Result<()> {
+        self.store.as_ref().map_or(Ok(()), Store::check_backlog)
     }
 
     pub async fn committed(&self, write: impl FnOnce() -> Write) {

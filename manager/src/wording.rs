@@ -10,8 +10,8 @@ use crate::{Cause, Cell, CellState, screen};
 
 pub(crate) const SESSION_CLOSED: &str =
     "The session closed, and its variables with it. Files and other outside effects stand.";
-pub(crate) const DAEMON_DIED: &str = "The daemon died before this cell settled, and its later output \
-     is gone. Files and other outside effects stand; define your variables again.";
+/// The name of the error of a cell that a dead daemon left running.
+pub(crate) const DAEMON_DIED: &str = "DaemonDied";
 pub(crate) const DAEMON_RESTARTED: &str =
     "The daemon restarted, so any variables of earlier cells are gone.";
 pub(crate) const RESET_AND_STOPPED: &str =
@@ -25,6 +25,20 @@ pub(crate) fn idled_out(patience: Duration) -> String {
     format!(
         "The session was idle for {seconds} s and closed, so the variables of earlier cells are gone."
     )
+}
+
+/// The note on a cell that a dead daemon left, of which only what it had stored is known.
+pub(crate) fn cut_off(cell: &Cell) -> String {
+    format!(
+        "The daemon died before it had stored this cell's result. What the cell did or printed \
+         after its first {} is unknown, and displays may be missing. Files and other outside \
+         effects stand; define your variables again.",
+        seconds(cell)
+    )
+}
+
+fn seconds(cell: &Cell) -> String {
+    format!("{:.1} s", cell.duration_ms as f64 / 1000.0)
 }
 
 pub(crate) fn timeout_error(limit_name: &str, limit: Duration) -> CellError {
@@ -50,7 +64,8 @@ pub(crate) fn displays_dropped() -> String {
 }
 
 pub(crate) fn headline(cell: &Cell) -> String {
-    let seconds = format!("{:.1} s", cell.duration_ms as f64 / 1000.0);
+    let seconds = seconds(cell);
+    let error_name = cell.error.as_ref().map(|error| error.name.as_str());
     let outcome = match (cell.state, cell.cause) {
         (CellState::Running, _) if cell.queued => "is queued".to_owned(),
         (CellState::Running | CellState::Detached, _) => {
@@ -59,6 +74,9 @@ pub(crate) fn headline(cell: &Cell) -> String {
         (_, None) => format!("completed in {seconds}"),
         (_, Some(Cause::Error)) => format!("failed after {seconds}"),
         (_, Some(Cause::Timeout)) => format!("timed out after {seconds}"),
+        (_, Some(Cause::Crash)) if error_name == Some(DAEMON_DIED) => {
+            format!("failed after at least {seconds}: the daemon died")
+        }
         (_, Some(Cause::Crash)) => format!("failed after {seconds}: its kernel died"),
         (_, Some(Cause::Memory)) => format!("ran out of memory after {seconds}"),
         (_, Some(Cause::Stop)) => match &cell.stop_reason {

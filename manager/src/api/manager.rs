@@ -10,7 +10,7 @@ use cellkeep_notify::Query;
 
 use crate::registry::Registry;
 use crate::session::LANGUAGES;
-use crate::store::Write;
+use crate::store::{Store, Write};
 use crate::tools::Toolbox;
 use crate::{
     Cell, CellHandle, Error, ErrorKind, Info, Notice, NoticeQuery, Result, Session, SessionInfo,
@@ -154,6 +154,13 @@ impl Manager {
     /// ended. Notices stay readable, and subscriptions end after their last events.
     pub fn shutdown(&self) -> impl Future<Output = ()> + Send + use<> {
         self.registry().shut_down()
+    }
+
+    /// Fails if a notice or an acknowledgement that was shown is not in the store.
+    #[doc(hidden)]
+    pub fn check_written(&self) -> Result<()> {
+        let store = self.registry().around.services.store.as_ref();
+        store.map_or(Ok(()), Store::check_written)
     }
 
     pub(crate) fn over(registry: Registry) -> Self {

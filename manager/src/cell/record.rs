@@ -7,12 +7,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use cellkeep_kernel::{CellError, Language, Turn, Verdict};
 use cellkeep_notify::Hold;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::clock::{Clock, Limits};
 use super::machine::{End, Input, Origin, Phase};
@@ -21,8 +22,10 @@ use crate::outlet::NoticeOutlet;
 use crate::output::Output;
 use crate::services::Services;
 use crate::session::SessionCore;
-use crate::store::{SavedCell, Write};
+use crate::store::{Progress, SavedCell, Write};
 use crate::{Cause, Cell, CellState, Error, Notice, Result, Run, StatusItem, wording};
+
+const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 
 pub(crate) type Reply = oneshot::Sender<Result<Cell>>;
 
@@ -275,6 +278,34 @@ impl Record {
                 let _ = reply.send(Ok(answer));
             }
         });
+        if self.services.store.is_some() {
+            self.services.runtime.spawn(self.clone().save_progress());
+        }
+    }
+
+    /// Keeps the store's idea of a detached cell fresh, for its notice if the daemon dies.
+    async fn save_progress(self: Arc<Self>) {
+        let (mut saved_ms, mut saved_bytes) = (0, 0);
+        let done = || self.reach(|stage| stage.done);
+        while timeout(PROGRESS_PERIOD, done()).await.is_err() {
+            // Held throughout, so that this write cannot follow that of the cell's end.
+            let life = self.life.lock();
+            if life.phase != Phase::Detached {
+                return;
+            }
+            let mut output = self.output.lock();
+            let (duration_ms, bytes) = (self.age_ms(), output.kept().total_bytes());
+            // A silent cell is saved ever more seldom, so that it lets the disk rest.
+            if bytes > saved_bytes || duration_ms > saved_ms + saved_ms / 10 {
+                (saved_ms, saved_bytes) = (duration_ms, bytes);
+                let progress = Box::new(Progress {
+                    duration_ms,
+                    output: output.save(),
+                });
+                self.services
+                    .save(|| Write::Progress(self.run_id.clone(), progress));
+            }
+        }
     }
 
     fn claim(self: &Arc<Self>, life: &mut Life, end: End, input: Input) {

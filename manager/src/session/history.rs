@@ -66,10 +66,8 @@ impl History {
         *generation += 1;
         if *generation > names.highest {
             names.highest = *generation;
-            self.services.commit(
-                || Write::GenerationCeiling(*generation + GENERATION_RESERVE),
-                || (),
-            );
+            self.services
+                .save(|| Write::GenerationCeiling(*generation + GENERATION_RESERVE));
         }
         *generation
     }
@@ -102,7 +100,7 @@ impl History {
         let names = &mut *self.names.lock();
         if dormant.is_none() {
             self.services
-                .commit(|| Write::ForgetSession(session.to_owned()), || ());
+                .save(|| Write::ForgetSession(session.to_owned()));
         }
         let past = names.past.entry(session.to_owned()).or_default();
         (past.dormant, past.is_closed) = (dormant, true);
@@ -120,7 +118,7 @@ impl History {
                     .values()
                     .fold(names.floor, |floor, seen| floor.max(*seen));
                 names.past.remove(&oldest);
-                self.services.commit(|| Write::ForgetSession(oldest), || ());
+                self.services.save(|| Write::ForgetSession(oldest));
             }
         }
     }

@@ -1,9 +1,12 @@
 //! Settles the cells that a dead daemon left, so that each still yields its notice.
 
 use cellkeep_kernel::{CellError, KernelState, Verdict};
+use serde_json::{Value, json};
 
-use super::database::Contents;
-use super::{SavedCell, Write};
+use super::batch::{Batch, SessionChange};
+use super::database::{Contents, Counters};
+use super::{Progress, SavedCell, Write};
+use crate::session::GENERATION_RESERVE;
 use crate::{Cause, CellState, Settings, wording};
 
 #[derive(Default)]
@@ -11,32 +14,44 @@ pub(crate) struct Recovered {
     /// Cells with an unacknowledged notice, and those without, by `seq`.
     pub pending: Vec<SavedCell>,
     pub acknowledged: Vec<SavedCell>,
-    pub sessions: Vec<(String, Settings)>,
+    /// `None` where the settings are lost.
+    pub sessions: Vec<(String, Option<Settings>)>,
     pub last_seq: u64,
     pub generation_ceiling: u64,
 }
 
 impl Recovered {
-    /// The writes must be committed before anyone sees the result.
-    pub(super) fn from(contents: Contents) -> (Self, Vec<Write>) {
-        let Contents {
-            cells,
-            sessions,
-            last_seq,
-            generation_ceiling,
-        } = contents;
+    /// The batch must be committed before anyone sees the result. The list says what is lost.
+    pub(super) fn from(mut found: Contents, unwritten: Option<u64>) -> (Self, Batch, Vec<Value>) {
+        let counters = found.counters.unwrap_or_else(|| estimate(&found));
+        if let Some(last) = unwritten.filter(|seq| *seq > counters.last_seq) {
+            let first = counters.last_seq + 1;
+            let why = format!("notices {first} to {last} were shown, but could not be stored");
+            found.losses.push(json!({ "why": why }));
+        }
         let mut recovered = Self {
-            sessions,
-            last_seq,
-            generation_ceiling,
+            sessions: found.sessions,
+            last_seq: counters.last_seq.max(unwritten.unwrap_or(0)),
+            generation_ceiling: counters.generation_ceiling,
             ..Self::default()
         };
-        let mut repairs = Vec::new();
-        for (mut saved, acknowledged) in cells {
-            if saved.cell.notice_seq.is_none() {
+        let mut repairs = Batch {
+            starts_over: found.must_start_over,
+            last_seq: recovered.last_seq,
+            generation_ceiling: Some(counters.generation_ceiling + GENERATION_RESERVE),
+            ..Batch::default()
+        };
+        for (mut saved, acknowledged) in found.cells {
+            let was_cut_off = saved.cell.notice_seq.is_none();
+            if was_cut_off {
                 recovered.last_seq += 1;
-                settle(&mut saved, recovered.last_seq);
-                repairs.push(Write::Cell(Box::new(saved.clone())));
+                let progress = found.progress.remove(&saved.cell.run_id);
+                settle(&mut saved, progress, recovered.last_seq);
+            }
+            if was_cut_off || repairs.starts_over {
+                repairs.add(Write::Cell(Box::new(saved.clone())));
+                let seq = saved.cell.notice_seq;
+                repairs.acknowledged.extend(seq.filter(|_| acknowledged));
             }
             if acknowledged {
                 &mut recovered.acknowledged
@@ -45,23 +60,41 @@ impl Recovered {
             }
             .push(saved);
         }
-        repairs.push(Write::GenerationCeiling(
-            generation_ceiling + crate::session::GENERATION_RESERVE,
-        ));
-        (recovered, repairs)
+        if repairs.starts_over {
+            for (name, settings) in recovered.sessions.clone() {
+                let change = SessionChange::Keep(settings.map(Box::new));
+                repairs.sessions.insert(name, change);
+            }
+        }
+        (recovered, repairs, found.losses)
     }
 }
 
-fn settle(saved: &mut SavedCell, seq: u64) {
+/// Counters above all that the rows show. Each lost row may have held the next `seq`.
+fn estimate(found: &Contents) -> Counters {
+    let cells = || found.cells.iter().map(|(saved, _)| &saved.cell);
+    let last_seq = cells().filter_map(|cell| cell.notice_seq).max();
+    let generation = cells().filter_map(|cell| cell.kernel_generation).max();
+    let lost = found.losses.len() as u64;
+    Counters {
+        last_seq: last_seq.unwrap_or(0) + lost,
+        generation_ceiling: generation.unwrap_or(0) + lost * GENERATION_RESERVE,
+    }
+}
+
+fn settle(saved: &mut SavedCell, progress: Option<Progress>, seq: u64) {
     let cell = &mut saved.cell;
+    if let Some(progress) = progress {
+        (cell.duration_ms, saved.output) = (progress.duration_ms, progress.output);
+    }
     if !cell.state.is_terminal() {
         (cell.state, cell.cause) = (CellState::Failed, Some(Cause::Crash));
         cell.error = Some(CellError::frameless(
-            "DaemonDied",
-            "The cellkeep daemon died while this cell ran.",
+            wording::DAEMON_DIED,
+            "The cellkeep daemon died before it had stored this cell's end.",
         ));
     }
-    cell.take_verdict(Verdict::new(KernelState::Lost, wording::DAEMON_DIED));
+    cell.take_verdict(Verdict::new(KernelState::Lost, wording::cut_off(cell)));
     cell.notice_seq = Some(seq);
     saved.content = Some(wording::notice(cell, &saved.output));
 }

@@ -32,6 +32,16 @@ impl StateFolder {
         self.0.join("cellkeep.db")
     }
 
+    /// A warning, for as long as the list of what the store has lost is there.
+    pub fn losses(&self) -> Option<String> {
+        let list = self.0.join(cellkeep_manager::LOSSES_FILE);
+        list.exists().then(|| {
+            format!(
+                "The store has lost what {list:?} lists. Remove that file once you have read it."
+            )
+        })
+    }
+
     pub fn log(&self) -> PathBuf {
         self.0.join("cellkeep.log")
     }

@@ -62,14 +62,14 @@ pub async fn serve(
             "cellkeep {version}, process {pid}, listens on {:?}",
             folder.socket()
         ));
-        if let Some(warning) = warning {
+        for warning in warning.into_iter().chain(folder.losses()) {
             tracing::warn!("{warning}");
         }
         let connections = accept(listener, &manager, &folder, place, &stop).await;
         manager.shutdown().await;
         tokio::join!(connections.join_all(), upstreams.close());
         log::note(&format!("process {pid} has shut down"));
-        Ok(())
+        Ok(manager.check_written()?)
     };
     let served = served.await;
     manager.shutdown().await;

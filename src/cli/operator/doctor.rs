@@ -141,6 +141,9 @@ impl Report {
             ),
             Err(trouble) => self.add("daemon", Finding::Failed, Failure::from(trouble).message),
         }
+        if let Some(warning) = managers.folder.losses() {
+            self.add("store", Finding::Warning, warning);
+        }
         for peer in managers.private().await {
             for why in managers.list_one(peer, 0).await.unreachable {
                 self.add("private manager", Finding::Warning, why);

@@ -54,7 +54,8 @@ pub struct Shutdown {
 }
 
 pub async fn shutdown(args: Shutdown) -> Result<u8, Failure> {
-    let mut daemon = Managers::new(args.settings.load()?, None)?.daemon();
+    let managers = Managers::new(args.settings.load()?, None)?;
+    let mut daemon = managers.daemon();
     // The shutdown itself takes as long as the stops do, so first see that it answers at all.
     let was_running = match daemon.ask::<Value>("list", json!({ "limit": 0 })).await {
         Err(Trouble::Absent) => false,
@@ -72,6 +73,13 @@ pub async fn shutdown(args: Shutdown) -> Result<u8, Failure> {
             let _ = rustix::io::retry_on_intr(|| {
                 poll(&mut [PollFd::new(&process, PollFlags::IN)], None)
             });
+        }
+        if let Some(seq) = cellkeep_manager::unwritten_seq(managers.folder.path()) {
+            return Err(Failure::new(format!(
+                "The daemon has shut down, but its last notices, up to number {seq}, could not be \
+                 stored and are lost. Make room in {:?}.",
+                managers.folder.path()
+            )));
         }
     }
     let text = || {

@@ -165,7 +165,7 @@ impl Link {
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Trouble> {
-    serde_json::from_slice(json).map_err(|error| {
+    cellkeep_manager::parse_deep(json).map_err(|error| {
         Trouble::Failed(Failure::new(format!(
             "Cannot read the manager's answer: {error}. Is it another release of cellkeep?"
         )))

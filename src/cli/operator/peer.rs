@@ -170,6 +170,7 @@ impl Peer {
         params["wait"] = Value::Null;
         let outcome = Link::new(ours).call(method, &params).await;
         manager.shutdown().await;
+        manager.check_written().map_err(Failure::from)?;
         outcome
     }
 }
