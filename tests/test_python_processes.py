@@ -261,13 +261,13 @@ def test_an_idle_kernel_and_its_keeper_are_never_woken(manager):
     eventually(sleeps_through)
 
 
-def test_a_kernel_costs_the_manager_three_descriptors(manager):
+def test_a_kernel_costs_the_manager_four_descriptors(manager):
     value(manager, "1")
     before = descriptor_count(manager.process.pid)
     runs = [manager.start("run", language="py", code="1", session=f"s{n}") for n in range(40)]
     assert {run.result()["value"] for run in runs} == {"1"}
     kernels_and_spare = 40 + 1
-    assert descriptor_count(manager.process.pid) - before <= 3 * kernels_and_spare
+    assert descriptor_count(manager.process.pid) - before <= 4 * kernels_and_spare
 
 
 def test_kernels_of_one_zygote_share_no_random_numbers_or_secrets(serve):

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::notes::{self, Fate};
-use super::{Driver, StartError, ending};
+use super::{Driver, StartError, ending, overrule};
 use crate::wire::{Answer, Death, DeathCause, FromKernel, ToKeeper, ToKernel};
 
 /// Waiting longer is worth it when a kill would cost the variables.
@@ -18,6 +18,9 @@ const GRACE_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(5);
 const NUDGE_EVERY: Duration = Duration::from_millis(25);
 /// For killed children to go, once the cell itself has ended.
 const SWEEP_PATIENCE: Duration = Duration::from_secs(2);
+/// The keeper has this long to kill, and then the manager does it in what is left of the time.
+const KEEPER_PATIENCE: Duration = KILL_PATIENCE.saturating_sub(OVERRULE_PATIENCE);
+const OVERRULE_PATIENCE: Duration = Duration::from_secs(2);
 const RESTORE_PATIENCE: Duration = Duration::from_secs(8);
 /// For exit handlers and the flushing of files.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
@@ -120,7 +123,7 @@ impl Driver {
     pub(super) fn kill(&mut self, fate: Option<Fate>) {
         self.calls.cancel_all();
         self.keeper.send(&ToKeeper::Kill);
-        self.phase = Phase::Killing(Instant::now() + KILL_PATIENCE, fate);
+        self.phase = Phase::Killing(Instant::now() + KEEPER_PATIENCE, fate);
     }
 
     pub(super) fn interrupt(&mut self, turn: Turn, reply: oneshot::Sender<Verdict>) {
@@ -204,7 +207,7 @@ impl Driver {
         }
     }
 
-    pub(super) fn on_phase_deadline(&mut self, now: Instant) {
+    pub(super) async fn on_phase_deadline(&mut self, now: Instant) {
         let grace = self.grace();
         match &mut self.phase {
             Phase::Stopping(stop) if stop.unwound_at.is_none() && now - stop.began < grace => {
@@ -219,7 +222,7 @@ impl Driver {
             Phase::Stopping(stop) if !stop.returned => {
                 let cell = self.cell.number;
                 self.keeper.send(&ToKeeper::KillCell { cell });
-                self.phase = Phase::Killing(now + KILL_PATIENCE, None);
+                self.phase = Phase::Killing(now + KEEPER_PATIENCE, None);
             }
             Phase::Stopping(_) => self.kill(None),
             Phase::Restoring(_, restoration) => {
@@ -229,10 +232,26 @@ impl Driver {
             }
             Phase::Killing(_, fate) => {
                 let fate = fate.take().unwrap_or(Fate::Died(DeathCause::Killed));
-                self.give_up(&fate, notes::unknown());
+                let verdict = self.overrule_keeper().await;
+                self.give_up(&fate, verdict);
             }
             Phase::Exiting(_) => self.close(),
-            _ => self.phase = Phase::Finished,
+            _ => {
+                let verdict = self.overrule_keeper().await;
+                self.settle(Fate::Died(DeathCause::Killed).ending(self.limits), verdict);
+                self.phase = Phase::Finished;
+            }
+        }
+    }
+
+    async fn overrule_keeper(&mut self) -> Verdict {
+        let Some(keeper) = self.keeper_pidfd.take() else {
+            return notes::unknown();
+        };
+        let ending = move || overrule::end_all(&keeper, OVERRULE_PATIENCE);
+        match tokio::task::spawn_blocking(ending).await {
+            Ok(true) => notes::lost("the process that watches over the kernel did not answer"),
+            _ => notes::unknown(),
         }
     }
 
@@ -365,13 +384,15 @@ impl Driver {
                 self.kernel.send(&ToKernel::Exit);
                 self.phase = Phase::Exiting(Instant::now() + EXIT_PATIENCE);
             }
-            _ if self.keeper_lives => self.close(),
-            _ => self.phase = Phase::Finished,
+            _ => self.close(),
         }
     }
 
-    fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.keeper.hang_up();
-        self.phase = Phase::Closing(Instant::now() + KILL_PATIENCE);
+        self.phase = match self.keeper_lives {
+            true => Phase::Closing(Instant::now() + KEEPER_PATIENCE),
+            false => Phase::Finished,
+        };
     }
 }

@@ -1,12 +1,13 @@
 //! The manager's end of a socket that carries frames.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
@@ -32,6 +33,8 @@ pub struct Link {
 struct Incoming {
     frames: FrameReader,
     state: Stream,
+    awaits_descriptor: bool,
+    descriptor: Option<OwnedFd>,
 }
 
 #[derive(Default, PartialEq)]
@@ -58,6 +61,16 @@ impl Link {
             incoming: Incoming::default(),
             outgoing: Outgoing::default(),
         })
+    }
+
+    /// For a trusted peer, whose first message may bring a descriptor.
+    pub fn awaiting_descriptor(mut self) -> Self {
+        self.incoming.awaits_descriptor = true;
+        self
+    }
+
+    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+        self.incoming.descriptor.take()
     }
 
     /// For a message that always fits in a frame.
@@ -91,7 +104,11 @@ impl Link {
             if self.incoming.state == Stream::Done {
                 return Poll::Pending;
             }
-            let read = |socket: BorrowedFd| self.incoming.read(socket) < READ_BYTES;
+            let read = |socket: BorrowedFd| match self.incoming.awaits_descriptor {
+                // A descriptor cuts a read short, so more may be waiting.
+                true => self.incoming.read_first(socket) == 0,
+                false => self.incoming.read(socket) < READ_BYTES,
+            };
             ready!(self.socket.poll_ready(context, Interest::READABLE, read));
         }
     }
@@ -149,8 +166,26 @@ impl Incoming {
 
     fn read(&mut self, socket: BorrowedFd) -> usize {
         let mut buffer = [MaybeUninit::uninit(); READ_BYTES];
-        match rustix::io::read(socket, &mut buffer) {
-            Ok((bytes, _)) if !bytes.is_empty() => {
+        let read = rustix::io::read(socket, &mut buffer);
+        self.take_in(read.map(|(bytes, _)| &*bytes))
+    }
+
+    fn read_first(&mut self, socket: BorrowedFd) -> usize {
+        let mut buffer = [0; 256];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut attached = RecvAncillaryBuffer::new(&mut space);
+        let slices = &mut [IoSliceMut::new(&mut buffer)];
+        let read = recvmsg(socket, slices, &mut attached, RecvFlags::CMSG_CLOEXEC);
+        if let Some(RecvAncillaryMessage::ScmRights(mut rights)) = attached.drain().next() {
+            self.descriptor = rights.next();
+        }
+        self.awaits_descriptor = read.is_err();
+        self.take_in(read.map(|read| &buffer[..read.bytes]))
+    }
+
+    fn take_in(&mut self, read: Result<&[u8], Errno>) -> usize {
+        match read {
+            Ok(bytes) if !bytes.is_empty() => {
                 if self.state == Stream::Open {
                     self.frames.feed(bytes);
                 }

@@ -5,6 +5,7 @@ mod ladder;
 mod link;
 mod notes;
 mod output;
+mod overrule;
 mod stack;
 mod tools;
 mod watched;
@@ -56,7 +57,7 @@ pub enum Command {
     Shutdown(oneshot::Sender<()>),
 }
 
-/// The manager's three descriptors for a kernel.
+/// The manager's ends of a kernel's sockets and pipe.
 pub struct Ends {
     pub keeper: OwnedFd,
     pub kernel: OwnedFd,
@@ -106,6 +107,7 @@ struct Driver {
     commands: Option<mpsc::Receiver<Command>>,
     keeper: Link,
     keeper_lives: bool,
+    keeper_pidfd: Option<OwnedFd>,
     kernel: Link,
     output: Output,
     phase: Phase,
@@ -159,8 +161,9 @@ impl Driver {
     ) -> io::Result<Self> {
         let mut driver = Self {
             commands: Some(commands),
-            keeper: Link::new(ends.keeper)?,
+            keeper: Link::new(ends.keeper)?.awaiting_descriptor(),
             keeper_lives: true,
+            keeper_pidfd: None,
             kernel: Link::new(ends.kernel)?,
             output: Output::new(ends.output)?,
             phase: Phase::Starting(report),
@@ -191,8 +194,10 @@ impl Driver {
         let mut timer = pin!(sleep(Duration::ZERO));
         while !matches!(self.phase, Phase::Finished) {
             match poll_fn(|context| self.poll_event(context, timer.as_mut())).await {
-                // Closing the keeper's socket ends everything.
-                Event::Command(None) => return,
+                Event::Command(None) => {
+                    self.commands = None;
+                    self.close();
+                }
                 Event::Command(Some(command)) => self.obey(command),
                 Event::Keeper(Received::Message(message)) => self.hear_keeper(message),
                 Event::Keeper(_) => self.on_keeper_gone(),
@@ -201,7 +206,7 @@ impl Driver {
                 // The keeper will say how it died.
                 Event::Kernel(Received::Closed) => {}
                 Event::Answer(id, answer) => self.answer(id, answer),
-                Event::Deadline => self.on_deadline(),
+                Event::Deadline => self.on_deadline().await,
                 // A flood must not keep the runtime from its other sockets.
                 Event::Output => tokio::task::yield_now().await,
             }
@@ -363,6 +368,7 @@ impl Driver {
     fn hear_keeper(&mut self, message: FromKeeper) {
         match message {
             FromKeeper::Refused(why) => self.fail_to_start(StartError::Refused(why)),
+            FromKeeper::Handle => self.keeper_pidfd = self.keeper.take_descriptor(),
             FromKeeper::Interrupted => self.on_interrupted(),
             FromKeeper::NotStarted => self.on_not_started(),
             FromKeeper::Swept { clean } => self.on_swept(clean),
@@ -449,13 +455,13 @@ impl Driver {
         }
     }
 
-    fn on_deadline(&mut self) {
+    async fn on_deadline(&mut self) {
         let now = Instant::now();
         if self.stack_deadline.take_if(|due| *due <= now).is_some() {
             self.keeper.send(&ToKeeper::DumpStack);
         }
         if self.phase.deadline().is_some_and(|due| due <= now) {
-            self.on_phase_deadline(now);
+            self.on_phase_deadline(now).await;
         }
     }
 }

@@ -61,6 +61,8 @@ pub enum ToKeeper {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromKeeper {
     Refused(String),
+    /// The keeper's own pidfd comes with it, before any kernel exists.
+    Handle,
     Interrupted,
     NotStarted,
     Swept {

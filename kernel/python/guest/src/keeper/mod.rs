@@ -18,7 +18,7 @@ use std::path::PathBuf;
 
 use cellkeep_sandbox::Outline;
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open, set_parent_process_death_signal};
 
 #[allow(unused_imports, reason = "only the guest uses it")]
 pub use self::tree::child_commands;
@@ -26,6 +26,9 @@ use crate::board::Board;
 use crate::os::{self, SignalSet};
 use crate::wire::{self, FrameReader, FromKeeper, ToKeeper};
 use crate::{layout, socket};
+
+/// From Linux's `fcntl.h`; the libc crate does not have it for every target.
+const F_SETSIG: libc::c_int = 10;
 
 /// What a kernel needs if it has still to start its interpreter.
 #[allow(dead_code, reason = "only the starter reads it")]
@@ -70,6 +73,7 @@ fn start_kernel(
 ) -> io::Result<Confined> {
     SignalSet::all().apply(libc::SIG_SETMASK);
     os::set_ignored(libc::SIGCHLD, false);
+    manager.wake_on_news()?;
     // SAFETY: no Rust value owns this number, and it need not be open.
     unsafe { libc::close(layout::VIEW) };
     layout::place(File::open("/dev/null")?, 0)?;
@@ -82,6 +86,7 @@ fn start_kernel(
     let ToKeeper::Start { plan, executable } = manager.wait_for_request()? else {
         return Err(io::Error::other("the keeper was given no plan"));
     };
+    manager.hand_over_pidfd();
     let cage = plan.enter(outlined).map_err(io::Error::other)?;
     let board_file = Board::create()?;
     let (dump_reader, dump_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
@@ -127,6 +132,33 @@ struct Manager {
 }
 
 impl Manager {
+    /// Has Linux send SIGCONT with each request and with the socket's end. So a suspended keeper
+    /// goes on, even if the manager was killed. The signal does that although it is blocked.
+    fn wake_on_news(&self) -> io::Result<()> {
+        let flags = rustix::fs::fcntl_getfl(&self.socket)?.bits() as libc::c_int;
+        for (command, argument) in [
+            (libc::F_SETOWN, os::pid()),
+            (F_SETSIG, libc::SIGCONT),
+            (libc::F_SETFL, flags | libc::O_ASYNC),
+        ] {
+            // SAFETY: the socket is open, and each of these commands takes one integer.
+            if unsafe { libc::fcntl(self.socket.as_raw_fd(), command, argument) } == -1 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the manager end a keeper that does not obey. A host that forbids pidfds goes without.
+    fn hand_over_pidfd(&self) {
+        if let Ok(pidfd) = pidfd_open(getpid(), PidfdFlags::empty())
+            && let Ok(frame) = wire::encode(&FromKeeper::Handle)
+        {
+            // The socket is still empty, so these few bytes go whole or not at all.
+            let _ = wire::send(self.socket.as_fd(), &frame, &[pidfd.as_fd()]);
+        }
+    }
+
     /// A manager that has gone is noticed at the next read.
     fn tell(&self, message: &FromKeeper) {
         if let Ok(frame) = wire::encode(message) {
