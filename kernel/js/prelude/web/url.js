@@ -8,6 +8,9 @@ import {
   WeakMap,
   customInspect,
   define,
+  detach,
+  detachGetter,
+  getOwnPropertyDescriptor,
   global,
   install,
   iterator,
@@ -53,24 +56,47 @@ function parse(query) {
 
 /** @type {(url: URL) => URLSearchParams} */
 let paramsOf;
+/**
+ * Writes into a URL what its parameters have changed.
+ * @type {(url: URL) => URL}
+ */
+let updated;
+/**
+ * Has a URL's parameters follow its query.
+ * @type {(url: URL) => void}
+ */
+let reread;
+
+/** @param {string} name */
+const engineSetter = (name) =>
+  detach(/** @type {Function} */ (getOwnPropertyDescriptor(URL.prototype, name)?.set));
+const getSearch = detachGetter(URL.prototype, "search");
+const setSearch = engineSetter("search");
 
 export class URLSearchParams {
   /** @type {[string, string][]} */
   #list = [];
-  /** @type {URL | undefined} */
-  #url;
-  /** The URL's query when `#list` last agreed with it. */
-  #query = "";
+  /** The URL hears of changes only when it is read, since each writing costs the whole query. */
+  #hasChanged = false;
 
   static {
     const known = new WeakMap();
+    const find = WeakMap.prototype.get.bind(known);
     paramsOf = (url) => {
-      if (!known.has(url)) {
-        const params = new URLSearchParams();
-        params.#url = url;
-        known.set(url, params);
+      if (!find(url)) known.set(url, new URLSearchParams(getSearch(url)));
+      return find(url);
+    };
+    updated = (url) => {
+      const params = find(url);
+      if (params && params.#hasChanged) {
+        setSearch(url, params.#serialized());
+        params.#hasChanged = false;
       }
-      return known.get(url);
+      return url;
+    };
+    reread = (url) => {
+      const params = find(url);
+      if (params) params.#list = parse(getSearch(url));
     };
   }
 
@@ -89,18 +115,12 @@ export class URLSearchParams {
   }
 
   get #pairs() {
-    if (this.#url && this.#url.search !== this.#query) {
-      this.#query = this.#url.search;
-      this.#list = parse(this.#query);
-    }
     return this.#list;
   }
 
   set #pairs(pairs) {
     this.#list = pairs;
-    if (!this.#url) return;
-    this.#url.search = this.#serialized();
-    this.#query = this.#url.search;
+    this.#hasChanged = true;
   }
 
   #serialized() {
@@ -197,6 +217,31 @@ function matcher(name, value) {
 }
 
 define(URLSearchParams.prototype, toStringTag, { value: "URLSearchParams", configurable: true });
+
+// These are all the ways to read or replace a URL's query.
+for (const name of ["href", "search"]) {
+  const [read, write] = [detachGetter(URL.prototype, name), engineSetter(name)];
+  install(URL.prototype, {
+    get [name]() {
+      return read(updated(/** @type {any} */ (this)));
+    },
+    /** @param {unknown} value */
+    set [name](value) {
+      const url = /** @type {any} */ (this);
+      const text = `${value}`;
+      write(updated(url), text);
+      reread(url);
+    },
+  });
+}
+for (const name of /** @type {const} */ (["toString", "toJSON"])) {
+  const read = detach(URL.prototype[name]);
+  install(URL.prototype, {
+    [name]() {
+      return read(updated(/** @type {any} */ (this)));
+    },
+  });
+}
 
 install(URL.prototype, {
   get searchParams() {

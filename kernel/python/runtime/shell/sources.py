@@ -46,6 +46,7 @@ class Source:
 
     def keep_for_classes(self, code: CodeType, namespace: Mapping[str, object]) -> None:
         """Lives as long as the classes that `code` has just made, which may hold no code."""
+        defined = None
         for name in code.co_names:
             made: Any = namespace.get(name)
             if not issubclass(type(made), type) or id(made) in _classes:
@@ -53,7 +54,9 @@ class Source:
             members = type.__getattribute__(made, "__dict__")
             if members.get("__module__") != "__main__":
                 continue
-            bodies = class_bodies(code, name)
+            if defined is None:
+                defined = class_bodies(code)
+            bodies = defined.get(name)
             pin = _Pin(made, MethodType(_classes.pop, id(made)))
             pin.source, pin.line = self, bodies[-1].co_firstlineno if bodies else None
             _classes[id(made)] = pin
@@ -82,16 +85,17 @@ def _pin(code: CodeType, source: Source) -> None:
     _pins.add(pin)
 
 
-def class_bodies(code: CodeType, name: str) -> list[CodeType]:
-    """The bodies of the classes called `name` that `code` defines."""
-    bodies = []
+def class_bodies(code: CodeType) -> dict[str, list[CodeType]]:
+    """The bodies of the classes that `code` defines, by name."""
+    bodies: dict[str, list[CodeType]] = {}
     for inner in code.co_consts:
         if type(inner) is not CodeType:
             continue
-        if inner.co_name == name and not inner.co_flags & _CO_OPTIMIZED:
-            bodies.append(inner)
-        elif inner.co_name == f"<generic parameters of {name}>":
-            bodies += class_bodies(inner, name)
+        if inner.co_name.startswith("<generic parameters of "):
+            for name, generic in class_bodies(inner).items():
+                bodies.setdefault(name, []).extend(generic)
+        elif not inner.co_flags & _CO_OPTIMIZED:
+            bodies.setdefault(inner.co_name, []).append(inner)
     return bodies
 
 
@@ -121,7 +125,7 @@ def of_class(made: type) -> tuple[Source, int | None] | None:
         (pin.source, body.co_firstlineno)
         for pin in list(_pins)
         if (code := pin()) is not None and code.co_flags & _CO_OPTIMIZED
-        for body in class_bodies(code, made.__name__)
+        for body in class_bodies(code).get(made.__name__, ())
     ]
     return places[0] if len(places) == 1 else None
 
