@@ -8,7 +8,7 @@ use cellkeep_kernel::Language;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Cell, Notice, Status};
@@ -20,6 +20,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// A few cells with large displays that end at once must not reach it.
 const CUT_OFF_BYTES: usize = 1024 * 1024 * 1024;
 const JOINED_OUTPUT_BYTES: usize = 64 * 1024;
+/// A wake state lists every active cell, so a paced reader rests after a long one. The changes
+/// that come meanwhile then cost one state, and not one each.
+const REST_PER_ITEM: Duration = Duration::from_micros(500);
+const LONGEST_REST: Duration = Duration::from_secs(1);
+const ITEMS_WITHOUT_REST: usize = 16;
 
 /// Something that happened in a session.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -73,7 +78,8 @@ pub enum EventKind {
     /// A notice became readable.
     #[non_exhaustive]
     Notice { notice: Box<Notice> },
-    /// The status changed. This is also a subscription's first event.
+    /// The status changed. This is also a subscription's first event. A later one that is still
+    /// unread when the status changes again is dropped; the newest always arrives.
     WakeSourceState(Status),
     /// `Output` events are being dropped for this subscriber. Their offsets show the gap.
     Lagged,
@@ -100,6 +106,10 @@ struct Inbox {
 #[derive(Default)]
 struct Backlog {
     events: VecDeque<(Event, usize)>,
+    /// The newest wake state, if it is unread, and how many of `events` came before it.
+    state: Option<(Event, usize)>,
+    /// Until then a paced reader gets no wake state.
+    rests_until: Option<Instant>,
     bytes: usize,
     lagged: bool,
     /// Since when it has been too far behind without reading.
@@ -107,10 +117,27 @@ struct Backlog {
     ended: bool,
 }
 
+/// Whether a reader takes each wake state at once, or rests after a long one.
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Eager,
+    Resting,
+}
+
 pub(crate) fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |since| since.as_millis() as u64)
+}
+
+impl Event {
+    fn now(session: &str, kind: EventKind) -> Self {
+        Self {
+            kind,
+            timestamp: now_ms(),
+            session: session.into(),
+        }
+    }
 }
 
 impl Hub {
@@ -126,7 +153,8 @@ impl Hub {
             arrived: Notify::new(),
             cut_off: CancellationToken::new(),
         });
-        inbox.deliver(
+        // Queued like any other event, the first state cannot be overtaken.
+        inbox.backlog.lock().push(
             scope.unwrap_or_default(),
             EventKind::WakeSourceState(status),
         );
@@ -188,7 +216,11 @@ impl Inbox {
         } else {
             backlog.lagged = false;
         }
-        backlog.push(session, kind);
+        if matches!(kind, EventKind::WakeSourceState(_)) {
+            backlog.state = Some((Event::now(session, kind), backlog.events.len()));
+        } else {
+            backlog.push(session, kind);
+        }
         self.arrived.notify_one();
     }
 }
@@ -225,14 +257,31 @@ impl Backlog {
                 _ => 0,
             };
         self.bytes += weight;
-        self.events.push_back((
-            Event {
-                kind,
-                timestamp: now_ms(),
-                session: session.into(),
-            },
-            weight,
-        ));
+        self.events.push_back((Event::now(session, kind), weight));
+    }
+
+    /// When the rest ends, if this reader is having one.
+    fn rest(&self, pace: Pace) -> Option<Instant> {
+        self.rests_until
+            .filter(|until| pace == Pace::Resting && !self.ended && *until > Instant::now())
+    }
+
+    fn pop(&mut self, pace: Pace) -> Option<Event> {
+        let is_due = self.rest(pace).is_none();
+        if let Some((event, _)) = self.state.take_if(|(_, ahead)| is_due && *ahead == 0) {
+            if let EventKind::WakeSourceState(status) = &event.kind {
+                let items = status.items.len().saturating_sub(ITEMS_WITHOUT_REST) as u32;
+                self.rests_until = Some(Instant::now() + LONGEST_REST.min(REST_PER_ITEM * items));
+            }
+            return Some(event);
+        }
+        let (event, weight) = self.events.pop_front()?;
+        if let Some((_, ahead)) = &mut self.state {
+            *ahead = ahead.saturating_sub(1);
+        }
+        self.bytes -= weight;
+        self.stalled = None;
+        Some(event)
     }
 }
 
@@ -250,24 +299,43 @@ impl Subscription {
 
     /// Waits until an event is waiting, and leaves it there. False if there will be no more.
     pub async fn ready(&self) -> bool {
+        self.ready_at(Pace::Eager).await
+    }
+
+    /// Like `ready`, for `try_next_paced`.
+    #[doc(hidden)]
+    pub async fn ready_paced(&self) -> bool {
+        self.ready_at(Pace::Resting).await
+    }
+
+    async fn ready_at(&self, pace: Pace) -> bool {
         loop {
-            {
+            let rest = {
                 let backlog = self.inbox.backlog.lock();
-                if !backlog.events.is_empty() || backlog.ended {
-                    return !backlog.events.is_empty();
+                let rest = backlog.state.as_ref().map(|_| backlog.rest(pace));
+                let is_waiting = !backlog.events.is_empty() || rest == Some(None);
+                if is_waiting || backlog.ended {
+                    return is_waiting;
                 }
+                rest.flatten()
+            };
+            let arrival = self.inbox.arrived.notified();
+            match rest {
+                Some(until) => _ = timeout_at(until, arrival).await,
+                None => arrival.await,
             }
-            self.inbox.arrived.notified().await;
         }
     }
 
     /// The next event, if one is waiting.
     pub fn try_next(&self) -> Option<Event> {
-        let mut backlog = self.inbox.backlog.lock();
-        let (event, weight) = backlog.events.pop_front()?;
-        backlog.bytes -= weight;
-        backlog.stalled = None;
-        Some(event)
+        self.inbox.backlog.lock().pop(Pace::Eager)
+    }
+
+    /// Like `try_next`, but for a while after a long wake state it holds the next one back.
+    #[doc(hidden)]
+    pub fn try_next_paced(&self) -> Option<Event> {
+        self.inbox.backlog.lock().pop(Pace::Resting)
     }
 
     /// Resolves when this subscriber is cut off for not reading.
