@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Display, InterruptHandle, Outcome};
+use crate::{Display, InterruptHandle, JsonText, Outcome};
 
 /// Starts kernels of one language.
 pub trait Launcher: Send + Sync {
@@ -105,7 +105,11 @@ pub trait CellSink: Send + Sync {
     /// Calls a host tool; calls may overlap. The manager checks the name and the arguments, pauses
     /// the timeout and keeps `toolCalls`. The error is the message of the cell's `ToolError`.
     /// The call starts at once, any executor may poll it, and dropping the future cancels it.
-    fn call_tool(&self, name: &str, arguments: Value) -> BoxFuture<'static, Result<Value, String>>;
+    fn call_tool(
+        &self,
+        name: &str,
+        arguments: JsonText,
+    ) -> BoxFuture<'static, Result<Value, String>>;
 
     /// For a kernel whose calls do not block: open calls pause the timeout only while this is false.
     fn set_computing(&self, computing: bool);

@@ -4,7 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 /// A language that cells are written in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -174,30 +173,5 @@ impl CellError {
         let message = message.into();
         let traceback = format!("{name}: {message}");
         Self::new(name, message, traceback)
-    }
-}
-
-/// An image, a table or other rich output of a cell.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Display {
-    /// Such as `image/png`.
-    pub mime_type: String,
-    /// Base64 for binary types, any JSON for `application/json`, else text.
-    pub data: Value,
-    /// The same thing as plain text, where `data` is markup and its object has such a form.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub text: Option<String>,
-}
-
-impl Display {
-    #[doc(hidden)]
-    pub fn new(mime_type: impl Into<String>, data: Value) -> Self {
-        Self {
-            mime_type: mime_type.into(),
-            data,
-            text: None,
-        }
     }
 }

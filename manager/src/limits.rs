@@ -10,8 +10,13 @@ pub const REMEMBERED_CELLS: usize = 1000;
 pub const SUMMARY_CHARS: usize = 80;
 /// The displays of a session's remembered cells; the oldest go first.
 pub const REMEMBERED_DISPLAY_BYTES: usize = 64 * 1024 * 1024;
+/// The displays that a session's unacknowledged notices hold, where displays are kept as text.
+pub const UNACKNOWLEDGED_DISPLAY_BYTES: usize = 256 * 1024 * 1024;
 /// Entries in one cell's `toolCalls`.
 pub const RECORDED_TOOL_CALLS: usize = 1000;
+/// The arguments of the host tool calls that are under way, as JSON: of one cell, and of all.
+pub const CELL_ARGUMENT_BYTES: usize = 64 * 1024 * 1024;
+pub const ALL_ARGUMENT_BYTES: usize = 512 * 1024 * 1024;
 /// Closed sessions whose settings and kernel generations are remembered.
 pub const PAST_SESSIONS: usize = 10_000;
 pub const DEFAULT_PAGE_BYTES: usize = 64 * 1024;

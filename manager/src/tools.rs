@@ -1,9 +1,10 @@
 //! Host tools: functions of the embedding program that cells may call.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::Arc;
 
-use cellkeep_kernel::{BoxFuture, ToolInfo};
+use cellkeep_kernel::{BoxFuture, JsonText, ToolInfo};
 use futures::FutureExt;
 use jsonschema::Validator;
 use serde::Serialize;
@@ -14,7 +15,8 @@ use crate::{Error, Result, limits};
 /// The tool that runs cells. A host may list it with its others, but no cell gets to call it.
 const EVAL: &str = "eval";
 
-type Handler = dyn Fn(ToolCall) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
+type Handler =
+    dyn Fn(ToolCall<JsonText>) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
 
 /// A function that cells call as `tool.NAME(arguments)`.
 #[derive(Clone)]
@@ -28,7 +30,7 @@ pub struct Tool {
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct ToolCall {
+pub struct ToolCall<Arguments = Value> {
     /// The calling cell's session.
     pub session: String,
     /// The calling cell's id.
@@ -38,7 +40,19 @@ pub struct ToolCall {
     /// The tool's name.
     pub name: String,
     /// They meet the tool's schema.
-    pub arguments: Value,
+    pub arguments: Arguments,
+}
+
+impl<A> ToolCall<A> {
+    fn map<B>(self, change: impl FnOnce(A) -> B) -> ToolCall<B> {
+        ToolCall {
+            session: self.session,
+            cell_id: self.cell_id,
+            run_id: self.run_id,
+            name: self.name,
+            arguments: change(self.arguments),
+        }
+    }
 }
 
 impl Tool {
@@ -49,6 +63,19 @@ impl Tool {
     pub fn new<F, R>(info: ToolInfo, handler: F) -> Result<Self>
     where
         F: Fn(ToolCall) -> R + Send + Sync + 'static,
+        R: Future<Output = Result<Value, String>> + Send + 'static,
+    {
+        Self::with_text(info, move |call| match parse(&call.arguments) {
+            Ok(arguments) => handler(call.map(|_| arguments)).left_future(),
+            Err(why) => ready(Err(why)).right_future(),
+        })
+    }
+
+    /// Like `new`, for a handler that only passes the arguments on, and so needs no tree of them.
+    #[doc(hidden)]
+    pub fn with_text<F, R>(info: ToolInfo, handler: F) -> Result<Self>
+    where
+        F: Fn(ToolCall<JsonText>) -> R + Send + Sync + 'static,
         R: Future<Output = Result<Value, String>> + Send + 'static,
     {
         limits::check_id("A tool's name", &info.name)?;
@@ -75,14 +102,29 @@ impl Tool {
     #[doc(hidden)]
     pub async fn call(self, call: ToolCall) -> Result<Value, String> {
         self.check(&call.arguments)?;
-        self.call_checked(call).await
+        self.call_checked(call.map(JsonText::from)).await
     }
 
-    pub(crate) async fn call_checked(self, call: ToolCall) -> Result<Value, String> {
+    pub(crate) async fn call_checked(self, call: ToolCall<JsonText>) -> Result<Value, String> {
         (self.handler)(call).await
     }
 
-    pub(crate) fn check(&self, arguments: &Value) -> Result<(), String> {
+    /// Parses the arguments only if the schema looks inside them, and only for that moment.
+    pub(crate) fn check_text(&self, arguments: &mut JsonText) -> Result<(), String> {
+        let takes_any_object = self.info.input_schema.as_object().is_some_and(|rules| {
+            (rules.iter()).all(|(keyword, rule)| keyword == "type" && rule == "object")
+        });
+        if takes_any_object && arguments.as_str().starts_with('{') {
+            return Ok(());
+        }
+        let parsed = parse(arguments)?;
+        self.check(&parsed)?;
+        // Of two fields with one name, the host must get only the one that was checked.
+        *arguments = parsed.into();
+        Ok(())
+    }
+
+    fn check(&self, arguments: &Value) -> Result<(), String> {
         let faults = self.validator.iter_errors(arguments).take(5);
         let faults: Vec<_> = faults
             .map(|fault| {
@@ -104,6 +146,10 @@ impl Tool {
         }
         Ok(())
     }
+}
+
+fn parse(arguments: &JsonText) -> Result<Value, String> {
+    (arguments.parse()).map_err(|error| format!("The arguments are not usable: {error}."))
 }
 
 impl std::fmt::Debug for Tool {

@@ -231,11 +231,10 @@ fn display(js: &mut Js<'_>, [mime_type, data, ..]: [Value; ARITY]) -> Result<Com
             }
             return Some(());
         }
-        let data = match mime_type.as_str() {
-            "application/json" => serde_json::from_slice(bytes).ok()?,
-            _ => String::from_utf8_lossy(bytes).into(),
-        };
-        cell.sink.display(Display::new(mime_type, data));
+        cell.sink.display(match mime_type.as_str() {
+            "application/json" => Display::json(bytes)?,
+            _ => Display::new(mime_type, String::from_utf8_lossy(bytes).into()),
+        });
         Some(())
     })?;
     Ok(Ok(Value::bool(taken.flatten().is_some())))

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use cellkeep_kernel::BoxFuture;
 use cellkeep_kernel::limits::{OPEN_TOOL_CALLS, TOOL_ARGUMENT_BYTES};
+use cellkeep_kernel::{BoxFuture, JsonText};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, future};
 use wasmtime::Result;
@@ -100,7 +100,7 @@ fn start(
     }
     let sink = &host.cell.as_ref()?.sink;
     sink.set_computing(true);
-    Some(match serde_json::from_slice(json) {
+    Some(match JsonText::new(json) {
         Ok(arguments) => Ok(sink.call_tool(name, arguments)),
         Err(error) => Err(format!(
             "The arguments of tool.{name} are not JSON: {error}"

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use cellkeep_kernel::{
-    BoxFuture, CellRequest, CellSink, Display, Ending, Kernel, KernelSpec, KernelState, Launcher,
-    Outcome, ToolInfo, Turn,
+    BoxFuture, CellRequest, CellSink, Display, Ending, JsonText, Kernel, KernelSpec, KernelState,
+    Launcher, Outcome, ToolInfo, Turn,
 };
 use cellkeep_python::PythonLauncher;
 use cellkeep_sandbox::{Level, Policy};
@@ -23,7 +23,7 @@ impl CellSink for Discard {
     fn tools(&self) -> Vec<ToolInfo> {
         Vec::new()
     }
-    fn call_tool(&self, _: &str, _: Value) -> BoxFuture<'static, Result<Value, String>> {
+    fn call_tool(&self, _: &str, _: JsonText) -> BoxFuture<'static, Result<Value, String>> {
         unreachable!("no cell here calls a tool")
     }
 }

@@ -254,7 +254,7 @@ impl Cell {
     pub(crate) fn display_weight(&self) -> usize {
         self.displays
             .iter()
-            .map(|display| json_weight(&display.data))
+            .map(|display| json_weight(&display.data) + display.unparsed().map_or(0, str::len))
             .sum()
     }
 }
@@ -277,8 +277,9 @@ fn json_weight(json: &Value) -> usize {
 pub(crate) fn display_bytes(display: &Display) -> usize {
     display.mime_type.len()
         + display.text.as_ref().map_or(0, String::len)
-        + match &display.data {
-            Value::String(text) => text.len(),
-            data => data.to_string().len(),
+        + match (display.unparsed(), &display.data) {
+            (Some(json), _) => json.len(),
+            (_, Value::String(text)) => text.len(),
+            (_, data) => data.to_string().len(),
         }
 }

@@ -1,6 +1,7 @@
 //! What callers hold and what they get back.
 
 mod cell;
+mod durable;
 mod handle;
 mod manager;
 mod reports;

@@ -4,25 +4,33 @@ use std::future::ready;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use cellkeep_kernel::{BoxFuture, CellSink, Display, ToolInfo, limits};
+use cellkeep_kernel::{BoxFuture, CellSink, Display, JsonText, ToolInfo, limits};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::record::Record;
 use crate::api::display_bytes;
-use crate::limits::RECORDED_TOOL_CALLS;
+use crate::limits::{
+    ALL_ARGUMENT_BYTES, CELL_ARGUMENT_BYTES, RECORDED_TOOL_CALLS, UNACKNOWLEDGED_DISPLAY_BYTES,
+};
 use crate::session::SessionCore;
 use crate::{ToolCall, ToolCallRecord, wording};
+
+/// One permit a byte. Memory is the process's, so all of its managers share these.
+static ALL_ARGUMENTS: Semaphore = Semaphore::const_new(ALL_ARGUMENT_BYTES);
 
 pub(super) struct Sink {
     /// Gone once the cell settles, so that a kernel can change nothing after that, and keeps
     /// nothing alive.
     open: Mutex<Option<Open>>,
     closed: CancellationToken,
+    /// One permit for each byte of arguments that this cell's calls may still hold.
+    arguments: Arc<Semaphore>,
 }
 
 struct Open {
@@ -47,6 +55,7 @@ impl Sink {
         Arc::new(Self {
             open: Mutex::new(Some(open)),
             closed: CancellationToken::new(),
+            arguments: Arc::new(Semaphore::new(CELL_ARGUMENT_BYTES)),
         })
     }
 
@@ -56,12 +65,55 @@ impl Sink {
         self.closed.cancel();
     }
 
+    /// The arguments count against both limits until the permits are dropped.
+    fn reserve(
+        &self,
+        arguments: &JsonText,
+    ) -> Result<(OwnedSemaphorePermit, SemaphorePermit<'static>), String> {
+        let bytes = u32::try_from(arguments.as_str().len()).unwrap_or(u32::MAX);
+        let refusal = |whose: &str, limit: usize| {
+            format!(
+                "The host tool calls of {whose} may have {} MiB of arguments under way. \
+                 Wait for some to end, or pass a file instead.",
+                limit >> 20
+            )
+        };
+        let own = self.arguments.clone().try_acquire_many_owned(bytes);
+        let own = own.map_err(|_| refusal("a cell", CELL_ARGUMENT_BYTES))?;
+        let shared = ALL_ARGUMENTS.try_acquire_many(bytes);
+        Ok((
+            own,
+            shared.map_err(|_| refusal("all cells", ALL_ARGUMENT_BYTES))?,
+        ))
+    }
+
     fn with<R>(&self, use_it: impl FnOnce(&mut Open) -> R) -> Option<R> {
         self.open.lock().as_mut().map(use_it)
     }
 }
 
 impl Open {
+    /// The line for the cell's output, if a display of this size must be dropped.
+    fn refusal_of_display(&self, bytes: usize) -> Option<String> {
+        let total = self.display_bytes + bytes;
+        if bytes > limits::DISPLAY_BYTES
+            || total > limits::DISPLAYS_BYTES
+            || self.record.shown.lock().displays.len() >= limits::DISPLAY_COUNT
+        {
+            return Some(wording::displays_dropped());
+        }
+        // Parsed, two displays of a few megabytes would pass this limit.
+        let is_full = cellkeep_kernel::are_displays_kept_as_text()
+            && total + self.session.unacknowledged_display_bytes() > UNACKNOWLEDGED_DISPLAY_BYTES;
+        is_full.then(|| {
+            format!(
+                "\n[Displays were dropped: a session's unacknowledged notices may hold {} MiB of \
+                 them. Ack those notices.]\n",
+                UNACKNOWLEDGED_DISPLAY_BYTES >> 20
+            )
+        })
+    }
+
     fn write(&self, bytes: &[u8]) {
         self.record
             .output
@@ -96,17 +148,15 @@ impl CellSink for Sink {
 
     fn display(&self, display: Display) {
         let bytes = display_bytes(&display);
-        self.with(|open| {
-            let mut shown = open.record.shown.lock();
-            if bytes <= limits::DISPLAY_BYTES
-                && open.display_bytes + bytes <= limits::DISPLAYS_BYTES
-                && shown.displays.len() < limits::DISPLAY_COUNT
-            {
+        self.with(|open| match open.refusal_of_display(bytes) {
+            None => {
                 open.display_bytes += bytes;
-                shown.displays.push(display);
-            } else if !std::mem::replace(&mut open.displays_dropped, true) {
-                drop(shown);
-                open.write(wording::displays_dropped().as_bytes());
+                open.record.shown.lock().displays.push(display);
+            }
+            Some(why) => {
+                if !std::mem::replace(&mut open.displays_dropped, true) {
+                    open.write(why.as_bytes());
+                }
             }
         });
     }
@@ -126,7 +176,11 @@ impl CellSink for Sink {
             .unwrap_or_default()
     }
 
-    fn call_tool(&self, name: &str, arguments: Value) -> BoxFuture<'static, Result<Value, String>> {
+    fn call_tool(
+        &self,
+        name: &str,
+        arguments: JsonText,
+    ) -> BoxFuture<'static, Result<Value, String>> {
         let ended = || "The cell ended before the host tool answered.".to_owned();
         let owners = self.with(|open| (open.record.clone(), open.session.clone()));
         let Some((record, session)) = owners else {
@@ -141,7 +195,7 @@ impl CellSink for Sink {
                 .map(move |()| Err(ended()))
                 .boxed();
         }
-        let request = ToolCall {
+        let mut request = ToolCall {
             session: record.session_name.clone(),
             cell_id: record.cell_id.clone(),
             run_id: record.run_id.clone(),
@@ -154,13 +208,15 @@ impl CellSink for Sink {
             .find(&session.services.tools(), &request.name);
         // A call that no host gets must not refresh the timeout.
         let tool = found.and_then(|tool| {
-            tool.check(&request.arguments)
-                .and_then(|()| call.pause())
-                .map(|()| tool)
+            let permits = self.reserve(&request.arguments)?;
+            tool.check_text(&mut request.arguments)?;
+            call.pause()?;
+            Ok((tool, permits))
         });
         let answer = async move {
             let panicked = format!("The host tool {} panicked.", request.name);
-            let answer = AssertUnwindSafe(tool?.call_checked(request))
+            let (tool, _permits) = tool?;
+            let answer = AssertUnwindSafe(tool.call_checked(request))
                 .catch_unwind()
                 .await;
             let answer = answer.unwrap_or(Err(panicked));

@@ -137,6 +137,14 @@ impl SessionCore {
         cells.live.is_empty().then_some(cells.last_active)
     }
 
+    /// The size of the displays that cannot be forgotten, since their notices are unread.
+    pub fn unacknowledged_display_bytes(&self) -> usize {
+        let cells = self.cells.lock();
+        let unread =
+            (cells.settled.iter()).filter(|(record, _)| record.awaits_ack.load(Ordering::Relaxed));
+        unread.map(|(_, bytes)| bytes).sum()
+    }
+
     /// Puts a run in line and starts its task. The registry keeps this apart from `begin_close`.
     pub fn accept(self: &Arc<Self>, run: Run, reply: Reply) -> Result<Arc<Record>> {
         if self.board.read(|shelves| shelves.owed(Some(&self.name)))

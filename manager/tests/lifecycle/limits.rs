@@ -125,3 +125,23 @@ async fn old_displays_make_room_unless_their_notice_is_unread() {
         [[true, false, false, false].as_slice(), &[true; 8]].concat()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_drops_new_displays_while_unread_notices_hold_too_many() {
+    cellkeep_kernel::keep_displays_as_text();
+    let rig = Rig::new();
+    let show = async || {
+        let cell = rig.detached(Run::python("")).await;
+        rig.sink(&cell)
+            .display(Display::new("image/png", "x".repeat(7 << 20).into()));
+        rig.end(&cell, completed("1"), Kept);
+        cell.wait().await.unwrap()
+    };
+    for _ in 0..256 / 7 {
+        assert_eq!(show().await.displays.len(), 1);
+    }
+    let refused = show().await;
+    assert!(refused.displays.is_empty() && refused.output.contains("Ack those notices"));
+    rig.manager.ack(&[1]).await;
+    assert_eq!(show().await.displays.len(), 1);
+}

@@ -80,8 +80,8 @@ async fn a_host_tool_pauses_the_timeout_which_then_starts_afresh() {
     pass(3.999).await;
     let sink = rig.sink(&cell);
     let answers = tokio::join!(
-        sink.call_tool("slow", json!(20)),
-        sink.call_tool("slow", json!(100))
+        sink.call_tool("slow", json!(20).into()),
+        sink.call_tool("slow", json!(100).into())
     );
     assert_eq!(answers, (Ok(json!("done")), Ok(json!("done"))));
     let answer = pending.await.unwrap();
@@ -101,10 +101,14 @@ async fn a_refused_call_or_one_that_the_cell_does_not_wait_for_pauses_nothing() 
     let (pending, cell) = rig.start(Run::python("").timeout(seconds(5.0))).await;
     let sink = rig.sink(&cell);
     pass(2.0).await;
-    assert!(sink.call_tool("missing", json!(1)).await.is_err());
-    assert!(sink.call_tool("slow", json!("no number")).await.is_err());
+    assert!(sink.call_tool("missing", json!(1).into()).await.is_err());
+    assert!(
+        sink.call_tool("slow", json!("no number").into())
+            .await
+            .is_err()
+    );
     sink.set_computing(true);
-    let _unawaited = sink.call_tool("slow", json!(100));
+    let _unawaited = sink.call_tool("slow", json!(100).into());
     let answer = pending.await.unwrap();
     assert_eq!((answer.duration_ms, answer.tool_calls.len()), (5000, 3));
 }
@@ -114,7 +118,7 @@ async fn a_pause_lasts_ten_minutes_at_most() {
     let rig = Rig::new();
     with_slow_tool(&rig);
     let (pending, cell) = rig.start(Run::python("").timeout(seconds(5.0))).await;
-    let _call = rig.sink(&cell).call_tool("slow", json!(1000));
+    let _call = rig.sink(&cell).call_tool("slow", json!(1000).into());
     assert_eq!(pending.await.unwrap().duration_ms, 1 + 600_000 + 5000);
 }
 
@@ -123,7 +127,7 @@ async fn the_foreground_limit_and_the_hard_limit_never_pause() {
     let rig = Rig::with(|settings| settings.foreground_limit = Some(7.0));
     with_slow_tool(&rig);
     let (pending, cell) = rig.start(Run::python("").hard_limit(seconds(9.0))).await;
-    let call = rig.sink(&cell).call_tool("slow", json!(1000));
+    let call = rig.sink(&cell).call_tool("slow", json!(1000).into());
     assert_eq!(pending.await.unwrap().duration_ms, 7000);
     pass(2.001).await;
     rig.answer(&cell, Kept);

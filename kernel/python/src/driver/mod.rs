@@ -481,8 +481,6 @@ fn display(mime_type: String, data: String) -> Display {
     }
     // Parsed, JSON takes many times its size, so what the manager would drop is left as text.
     let fits = data.len() <= cellkeep_kernel::limits::DISPLAY_BYTES;
-    match fits.then(|| serde_json::from_str(&data).ok()).flatten() {
-        Some(json) => Display::new(mime_type, json),
-        None => Display::new("text/plain", Value::String(data)),
-    }
+    let json = fits.then(|| Display::json(data.as_bytes())).flatten();
+    json.unwrap_or_else(|| Display::new("text/plain", Value::String(data)))
 }

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 
 use cellkeep_kernel::limits::{OPEN_TOOL_CALLS, TOOL_ARGUMENT_BYTES};
-use cellkeep_kernel::{BoxFuture, CellSink};
+use cellkeep_kernel::{BoxFuture, CellSink, JsonText};
 use serde_json::Value;
 
 use super::ladder::Phase;
@@ -33,7 +33,7 @@ impl Calls {
                 "the arguments are over {limit} MiB; pass a file instead"
             ));
         }
-        let arguments = serde_json::from_str(arguments)
+        let arguments = JsonText::new(arguments.as_bytes())
             .map_err(|error| format!("the arguments are not valid JSON: {error}"))?;
         self.0.push((id, sink.call_tool(name, arguments)));
         Ok(())
