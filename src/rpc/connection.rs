@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cellkeep::{Error, ErrorKind, Manager};
 use cellkeep_manager::limits::REQUEST_BYTES;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
@@ -111,6 +112,7 @@ impl Connection {
                 .refuse(id, Error::new(ErrorKind::Limit, message).into())
                 .await;
         }
+        self.outbox.budget.room().await;
         // Begun here, so that requests take effect in order of arrival.
         let begun = match method.as_str() {
             "cancel" => self.cancel(message.params),
@@ -129,6 +131,7 @@ impl Connection {
     }
 
     async fn refuse(&self, id: &RawValue, fault: Fault) {
+        self.outbox.budget.room().await;
         if self.requests.len() < OPEN_REQUESTS {
             self.answer_later(Some(id.to_owned()), Err(fault));
         } else {
@@ -138,42 +141,63 @@ impl Connection {
 
     /// A notification has no id, and gets no answer.
     fn answer_later(&self, id: Option<Box<RawValue>>, begun: Result<Begun, Fault>) {
-        let (outbox, unanswered) = (self.outbox.clone(), self.unanswered.clone());
-        let abandoned = CancellationToken::new();
-        if let (Some(id), Ok(Begun::Answer(_))) = (&id, &begun) {
-            unanswered
-                .lock()
-                .insert(id.get().to_owned(), abandoned.clone());
-        }
-        let answer = async move {
-            let line = |outcome| {
-                id.as_ref()
-                    .map(|id| wire::answer(id, &outcome))
-                    .unwrap_or_default()
-            };
-            let done = || wire::result(serde_json::json!({}));
-            match begun {
-                Err(fault) => outbox.send(line(Err(fault))).await,
-                Ok(Begun::Answer(outcome)) => {
-                    let Some(outcome) = abandoned.run_until_cancelled(outcome).await else {
-                        return;
-                    };
-                    if let Some(id) = &id {
-                        unanswered.lock().remove(id.get());
-                    }
-                    outbox.send(line(outcome)).await;
-                }
-                Ok(Begun::Subscription(events)) => outbox.subscribe(events, line(done())).await,
-                Ok(Begun::Resubscription(state)) => {
-                    outbox
-                        .send([line(done()), wire::call(None, "event", state)].concat())
-                        .await;
-                }
+        let outbox = self.outbox.clone();
+        let answer = match begun.unwrap_or_else(|fault| Begun::Ready(Err(fault))) {
+            Begun::Ready(outcome) => outbox.send(line(id.as_deref(), outcome)).boxed(),
+            Begun::Answer(outcome) => {
+                let paced = async move { outbox.budget.pace(outcome).await };
+                self.answer_unless_cancelled(id, paced).boxed()
+            }
+            Begun::Deed(deed) => {
+                let outcome = async { deed.await.map_err(Fault::from).and_then(|()| done()) };
+                self.answer_unless_cancelled(id, outcome).boxed()
+            }
+            Begun::Subscription(events) => outbox
+                .subscribe(events, line(id.as_deref(), done()))
+                .boxed(),
+            Begun::Resubscription(state) => {
+                let lines = [
+                    line(id.as_deref(), done()),
+                    wire::call(None, "event", state),
+                ];
+                outbox.send(lines.concat()).boxed()
             }
         };
         self.requests
             .spawn(self.outbox.closed.clone().run_until_cancelled_owned(answer));
     }
+
+    fn answer_unless_cancelled<F: Future<Output = Result<Box<RawValue>, Fault>>>(
+        &self,
+        id: Option<Box<RawValue>>,
+        outcome: F,
+    ) -> impl Future<Output = ()> + use<F> {
+        let (outbox, unanswered) = (self.outbox.clone(), self.unanswered.clone());
+        let abandoned = CancellationToken::new();
+        if let Some(id) = &id {
+            unanswered
+                .lock()
+                .insert(id.get().to_owned(), abandoned.clone());
+        }
+        async move {
+            let sent = match abandoned.run_until_cancelled(outcome).await {
+                Some(outcome) => outbox.send(line(id.as_deref(), outcome)),
+                None => return,
+            };
+            if let Some(id) = &id {
+                unanswered.lock().remove(id.get());
+            }
+            sent.await;
+        }
+    }
+}
+
+fn line(id: Option<&RawValue>, outcome: Result<Box<RawValue>, Fault>) -> Vec<u8> {
+    id.map(|id| wire::answer(id, &outcome)).unwrap_or_default()
+}
+
+fn done() -> Result<Box<RawValue>, Fault> {
+    wire::result(serde_json::json!({}))
 }
 
 impl Drop for Connection {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cellkeep::{
-    Cell, CellHandle, Error, Event, Manager, NoticeQuery, Result, Run, Session, Settings,
+    Cell, CellHandle, Error, Event, Manager, Notice, NoticeQuery, Result, Run, Session, Settings,
     Subscription, ToolInfo,
 };
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all, ready};
+use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
@@ -28,10 +28,20 @@ pub struct Methods {
 
 /// A request that has taken effect, and what is left to send.
 pub enum Begun {
+    Ready(Result<Box<RawValue>, Fault>),
+    /// The future only looks on, so it can wait until the caller has room for its answer.
     Answer(BoxFuture<'static, Result<Box<RawValue>, Fault>>),
+    /// The future has work to do that others may wait for, and its answer is `{}`.
+    Deed(BoxFuture<'static, Result<()>>),
     Subscription(Arc<Subscription>),
     /// An earlier subscription covers this one, which gets just its first event.
     Resubscription(Option<Event>),
+}
+
+/// `json!` would build a tree of each display.
+#[derive(Serialize)]
+struct Notices {
+    notices: Vec<Notice>,
 }
 
 fn later<T: Serialize>(outcome: impl Future<Output = Result<T>> + Send + 'static) -> Begun {
@@ -39,7 +49,7 @@ fn later<T: Serialize>(outcome: impl Future<Output = Result<T>> + Send + 'static
 }
 
 pub fn now(result: impl Serialize) -> Begun {
-    Begun::Answer(ready(wire::result(result)).boxed())
+    Begun::Ready(wire::result(result))
 }
 
 impl Methods {
@@ -90,12 +100,12 @@ impl Methods {
                     } else {
                         session.notices(query).await
                     };
-                    Ok(json!({ "notices": notices }))
+                    Ok(Notices { notices })
                 })
             }
             "ack" => {
                 let seqs: Vec<u64> = params.required("seqs")?;
-                later(manager.ack(&seqs).map(|()| Ok(json!({}))))
+                Begun::Deed(manager.ack(&seqs).map(Ok).boxed())
             }
             "subscribe" => self.subscribe((!all()?).then_some(session)),
             "session.open" => {
@@ -105,7 +115,7 @@ impl Methods {
             "session.close" => later(
                 session
                     .close()
-                    .map(|notices| Ok(json!({ "notices": notices? }))),
+                    .map(|notices| notices.map(|notices| Notices { notices })),
             ),
             "info" => later(
                 tokio::task::spawn_blocking(move || manager.info()).map(|info| {
@@ -116,7 +126,7 @@ impl Methods {
             ),
             "shutdown" => {
                 self.stop.cancel();
-                later(manager.shutdown().map(|()| Ok(json!({}))))
+                Begun::Deed(manager.shutdown().map(Ok).boxed())
             }
             _ => {
                 let message = format!(
@@ -222,14 +232,13 @@ fn send(cell: CellHandle, params: &Params<'_>) -> Result<Begun> {
     } else {
         params.required("text")?
     };
-    Ok(later(async move {
+    Ok(Begun::Deed(Box::pin(async move {
         if eof {
             cell.send_last(text).await
         } else {
             cell.send(text).await
-        }?;
-        Ok(json!({}))
-    }))
+        }
+    })))
 }
 
 async fn with_usage(manager: Manager, mut cells: Vec<Cell>) -> Result<serde_json::Value> {

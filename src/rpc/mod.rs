@@ -1,5 +1,6 @@
 //! The JSON-RPC front end, as docs/protocol.md describes it.
 
+mod budget;
 mod connection;
 mod methods;
 mod outbox;
@@ -9,6 +10,7 @@ mod wire;
 use std::time::Duration;
 
 use cellkeep::Manager;
+use cellkeep_kernel::keep_displays_as_text;
 use connection::Connection;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
@@ -26,6 +28,7 @@ pub async fn serve_private(
     output: Output,
     stop: CancellationToken,
 ) {
+    keep_displays_as_text();
     let connection = Connection::new(manager.clone(), output, stop.clone());
     stop.run_until_cancelled(async {
         connection.read(input).await;
@@ -39,6 +42,10 @@ pub async fn serve_private(
 /// Serves one of a manager's many callers. The `shutdown` method cancels `stop`; once that is
 /// cancelled, by anyone, this returns after the manager has shut down.
 pub async fn serve_socket(manager: Manager, socket: UnixStream, stop: CancellationToken) {
+    // Only the daemon is durable. The other commands that serve operators read displays themselves.
+    if manager.is_durable() {
+        keep_displays_as_text();
+    }
     let (mut input, output) = socket.into_split();
     let connection = Connection::new(manager.clone(), Box::new(output), stop.clone());
     if stop

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use cellkeep::Subscription;
+use cellkeep::{Event, Subscription};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::budget::Budget;
 use super::wire;
 use crate::stdio::Output;
 
@@ -16,6 +17,7 @@ const EVENT_BATCH_BYTES: usize = 2 * 1024 * 1024;
 
 pub struct Outbox {
     writer: Mutex<Writer>,
+    pub budget: Arc<Budget>,
     /// Cancelled when the connection is over, for whatever reason.
     pub closed: CancellationToken,
 }
@@ -37,19 +39,27 @@ impl Outbox {
                 output,
                 feeds: Vec::new(),
             }),
+            budget: Arc::default(),
             closed: CancellationToken::new(),
         })
     }
 
-    /// Writes `line` after the events that came before it.
-    pub async fn send(&self, line: Vec<u8>) {
-        self.write(&mut *self.writer.lock().await, line).await;
+    /// Writes `line` after the events that came before it. It counts against the budget at once.
+    pub fn send(self: &Arc<Self>, line: Vec<u8>) -> impl Future<Output = ()> + use<> {
+        let (outbox, line) = (self.clone(), self.budget.charge(line));
+        async move {
+            let writer = &mut *outbox.writer.lock().await;
+            outbox
+                .write(writer, Subscription::try_next, &line.bytes)
+                .await;
+        }
     }
 
     /// Writes `answer`, then the subscription's events.
-    pub async fn subscribe(self: &Arc<Self>, events: Arc<Subscription>, answer: Vec<u8>) {
+    pub async fn subscribe(self: Arc<Self>, events: Arc<Subscription>, answer: Vec<u8>) {
         let mut writer = self.writer.lock().await;
-        self.write(&mut writer, answer).await;
+        self.write(&mut writer, Subscription::try_next, &answer)
+            .await;
         let pump = self.clone().pump(events.clone());
         let pump = tokio::spawn(self.closed.clone().run_until_cancelled_owned(pump));
         writer.feeds.push(Feed {
@@ -60,8 +70,9 @@ impl Outbox {
 
     async fn pump(self: Arc<Self>, events: Arc<Subscription>) {
         let forward = async {
-            while events.ready().await {
-                self.send(Vec::new()).await;
+            while events.ready_paced().await {
+                let writer = &mut *self.writer.lock().await;
+                self.write(writer, Subscription::try_next_paced, &[]).await;
             }
         };
         tokio::select! {
@@ -74,12 +85,17 @@ impl Outbox {
         }
     }
 
-    async fn write(&self, writer: &mut Writer, line: Vec<u8>) {
+    async fn write(
+        &self,
+        writer: &mut Writer,
+        next: fn(&Subscription) -> Option<Event>,
+        line: &[u8],
+    ) {
         let mut bytes = Vec::new();
         for feed in &writer.feeds {
             let full = bytes.len() + EVENT_BATCH_BYTES;
             while bytes.len() < full
-                && let Some(event) = feed.events.try_next()
+                && let Some(event) = next(&feed.events)
             {
                 bytes.extend(wire::call(None, "event", event));
             }
@@ -87,9 +103,10 @@ impl Outbox {
         let bytes = if bytes.is_empty() {
             line
         } else {
-            [bytes, line].concat()
+            bytes.extend(line);
+            &bytes
         };
-        if writer.output.write_all(&bytes).await.is_err() || writer.output.flush().await.is_err() {
+        if writer.output.write_all(bytes).await.is_err() || writer.output.flush().await.is_err() {
             self.closed.cancel();
         }
     }

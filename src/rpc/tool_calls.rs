@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cellkeep::{Result, Tool, ToolCall, ToolInfo};
+use cellkeep_kernel::JsonText;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -43,7 +44,7 @@ impl ToolCalls {
 
     pub fn tool(self: &Arc<Self>, info: ToolInfo) -> Result<Tool> {
         let calls = self.clone();
-        Tool::new(info, move |call| calls.clone().call(call))
+        Tool::with_text(info, move |call| calls.clone().call(call))
     }
 
     /// Hands the host's answer to its call. One that comes after a cancellation is dropped.
@@ -67,7 +68,13 @@ impl ToolCalls {
         });
     }
 
-    async fn call(self: Arc<Self>, call: ToolCall) -> Result<Value, String> {
+    async fn call(self: Arc<Self>, call: ToolCall<JsonText>) -> Result<Value, String> {
+        let gone = format!("The host that offered {} has disconnected.", call.name);
+        // A line outlives a call that is given up, so none is built for a host that does not read.
+        if let Some(budget) = self.outbox.upgrade().map(|outbox| outbox.budget.clone()) {
+            let room = self.host_left.run_until_cancelled(budget.room());
+            room.await.ok_or(&gone)?;
+        }
         let (sender, answer) = oneshot::channel();
         let id = {
             let open = &mut *self.open.lock();
@@ -82,19 +89,14 @@ impl ToolCalls {
         self.post(wire::call(
             wire::result(id).ok().as_deref(),
             "tool.call",
-            &call,
+            call,
         ));
         let answer = self
             .host_left
             .run_until_cancelled(answer)
             .await
             .and_then(Result::ok);
-        answer.unwrap_or_else(|| {
-            Err(format!(
-                "The host that offered {} has disconnected.",
-                call.name
-            ))
-        })
+        answer.unwrap_or(Err(gone))
     }
 
     /// From a task of its own, since a call that is dropped must not leave half a line behind.
@@ -103,7 +105,7 @@ impl ToolCalls {
             (self.outbox.upgrade(), tokio::runtime::Handle::try_current())
         {
             let closed = outbox.closed.clone();
-            runtime.spawn(closed.run_until_cancelled_owned(async move { outbox.send(line).await }));
+            runtime.spawn(closed.run_until_cancelled_owned(outbox.send(line)));
         }
     }
 }
