@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+const LARGE_BYTES: u64 = 16 * 1024 * 1024;
+
 /// The manager's spill folder.
 pub(crate) struct Spills {
     folder: PathBuf,
@@ -97,7 +99,12 @@ impl Files {
     fn remove(&mut self, ticket: u64) {
         if let Some((path, size)) = self.by_age.remove(&ticket) {
             self.total_bytes -= size;
+            // A file's blocks are freed by its last close, which for a large one takes long.
+            let large = (size >= LARGE_BYTES).then(|| File::open(&path));
             let _ = fs::remove_file(path);
+            if let Some(Ok(file)) = large {
+                let _ = std::thread::Builder::new().spawn(move || drop(file));
+            }
         }
     }
 }

@@ -100,3 +100,15 @@ fn a_long_line_is_cut_by_characters_and_counts_as_truncated() {
     assert_eq!(text, "ééé…\nabc\r");
     assert_eq!(truncated.unwrap().total_bytes, 13);
 }
+
+#[test]
+fn a_large_spill_loses_its_name_as_soon_as_its_cell_is_dropped() {
+    let folder = tempfile::tempdir().unwrap();
+    let spills = Spills::new(folder.path().into(), u64::MAX);
+    let mut output = Output::new(bounds(u64::MAX), &spills, "c1");
+    output.write(&vec![b'x'; 17 << 20], |_, _| ());
+    let path = output.clipped().1.unwrap().path.unwrap();
+    assert!(path.exists());
+    drop(output);
+    assert!(!path.exists());
+}
