@@ -25,6 +25,7 @@ def for_shell(shell: Shell) -> dict[str, Adapter]:
         "inspect": _inspect,
         "threading": lambda module: _threading(module, shell),
         "socket": _socket,
+        "sqlite3.dbapi2": _sqlite,
         "asyncio": lambda module: _asyncio(module, shell),
         "multiprocessing.context": _start_method,
         "multiprocessing.spawn": lambda module: _spawn(module, shell),
@@ -100,6 +101,16 @@ def _socket(socket: Any) -> None:
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
 
 
+def _sqlite(dbapi: Any) -> None:
+    from ..databases import note_sqlite_file
+
+    @wrap(dbapi, "connect")
+    def _connect(original: Any, database: Any, *arguments: Any, **options: Any) -> Any:
+        connection = original(database, *arguments, **options)
+        note_sqlite_file(connection, database)
+        return connection
+
+
 def _asyncio(asyncio: Any, shell: Shell) -> None:
     events = asyncio.events
 
@@ -153,22 +164,9 @@ def _figure(figure: Any, shell: Shell) -> None:
 
 
 def _plotly(renderers: Any, shell: Shell) -> None:
-    # plotly would look for a browser, or for a notebook's front end.
-    @wrap(renderers, "show")
-    def _show(_: Any, fig: Any, renderer: Any = None, validate: bool = True, **rest: Any) -> None:
-        io = sys.modules["plotly.io"]
-        chosen = renderer or io.renderers.default
-        if image_type := {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "svg": "svg+xml"}.get(
-            chosen
-        ):
-            size = {key: rest.get(key) for key in ("width", "height", "scale")}
-            image = io.to_image(fig, chosen, validate=validate, **size)
-            shell.helpers.display(image, mime_type=f"image/{image_type}")
-        else:
-            html = io.to_html(
-                fig, rest.get("config"), include_plotlyjs="cdn", full_html=False, validate=validate
-            )
-            shell.helpers.display(html, mime_type="text/html")
+    from .plotly import adapt
+
+    adapt(renderers, shell)
 
 
 def _pillow(image: Any, shell: Shell) -> None:

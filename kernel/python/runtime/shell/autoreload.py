@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import gc
 import importlib
+import os
 import sys
 from contextlib import suppress
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
-from .imports import has_changed
 from .magic_syntax import UsageError
 from .streams import say
 
@@ -52,7 +52,7 @@ class Reloader:
 
     def _reload_changed(self, *, unless_chosen: bool) -> None:
         for name, module in list(sys.modules.items()):
-            if self._chosen.get(name, unless_chosen) and has_changed(module):
+            if self._chosen.get(name, unless_chosen) and _has_changed(module):
                 try:
                     self._reload(module)
                 except (Exception, SystemExit) as error:
@@ -69,6 +69,18 @@ class Reloader:
                 if old.__qualname__ == getattr(new, "__qualname__", None):
                     _update(old, new)
                     self._namespace.update({k: new for k, v in self._namespace.items() if v is old})
+
+
+def _has_changed(module: object) -> bool:
+    """Whether a module is the user's own, and its file has been written since it was loaded."""
+    try:
+        # A lazy module would load itself if it were asked in the usual way.
+        loader = object.__getattribute__(module, "__spec__").loader
+        loaded: tuple[int, int] = loader.source_version
+        source = os.stat(loader.path)
+    except (AttributeError, OSError):
+        return False
+    return loaded != (source.st_mtime_ns, source.st_size)
 
 
 def _update(old: Any, new: Any) -> bool:

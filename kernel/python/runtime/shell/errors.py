@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 from . import sources
 from .hints import hint
 from .imports import in_library
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _OUR_FOLDER = "<cellkeep>/"
-_CO_RESUMABLE = 0x20 | 0x80 | 0x200
 
 
 def describe(error: BaseException, host: Host, confinement: str) -> Failure:
@@ -61,30 +58,6 @@ def report_of(error: BaseException, *, folded: bool) -> str:
         related = [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or ())]
         unseen += [other for other in related if other is not None]
     return "".join(map(bounded, report.format()))
-
-
-def remember(error: BaseException) -> None:
-    """Sets `sys.last_value` and its kin. Frames lose their variables, which may fill the memory."""
-    unseen, seen = [error], set()
-    while unseen:
-        part = unseen.pop()
-        seen.add(id(part))
-        related = [part.__cause__, part.__context__]
-        if type(part).__name__.endswith("ExceptionGroup"):
-            related += getattr(part, "exceptions", ())
-        unseen += [other for other in related if other is not None and id(other) not in seen]
-        entry = part.__traceback__
-        while entry:
-            # Clearing the frame of a generator or coroutine would end it, and it may live on.
-            if not entry.tb_frame.f_code.co_flags & _CO_RESUMABLE:
-                try:  # noqa: SIM105 - contextlib is slow to import
-                    entry.tb_frame.clear()
-                except RuntimeError:
-                    pass  # It is still running.
-            entry = entry.tb_next
-    vars(sys).update(
-        last_exc=error, last_type=type(error), last_value=error, last_traceback=error.__traceback__
-    )
 
 
 def _without_ours(frames: list[T], filename: Callable[[T], str]) -> list[T]:

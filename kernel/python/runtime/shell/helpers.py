@@ -11,22 +11,16 @@ from .streams import PRINT, say
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from types import FrameType
     from typing import Any
 
     from .runner import Shell
 
 _LOCAL = "local://"
-_NOT_A_LOGARITHM = (
-    "Hint: log() writes a line of progress and gives None. "
-    "For the logarithm, use `from math import log` or numpy.log."
-)
 
 
 class Helpers:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
-        self._hinted_file = ""
 
     def names(self) -> dict[str, object]:
         own = ("log", "phase", "display", "read", "write", "env", "parallel", "pipeline")
@@ -36,10 +30,9 @@ class Helpers:
         """Writes a line of progress to the cell's output."""
         say(" ".join(map(str, text)))
         if 0 < len(text) <= 2 and all(hasattr(type(each), "__pow__") for each in text):
-            caller = sys._getframe().f_back
-            if caller and caller.f_code.co_filename != self._hinted_file and _uses_result(caller):
-                self._hinted_file = caller.f_code.co_filename
-                say(_NOT_A_LOGARITHM)
+            from .logarithm import hint_if_meant
+
+            hint_if_meant(sys._getframe().f_back)
 
     def phase(self, title: object) -> None:
         """Names what the cell is doing now, for whoever looks at it."""
@@ -107,15 +100,6 @@ class Helpers:
         for stage in stages:
             results = self.parallel(partial(stage, item) for item in results)
         return results
-
-
-def _uses_result(caller: FrameType) -> bool:
-    """Whether the call that a frame is making is more than a statement."""
-    from opcode import opmap
-
-    # Zeros after a call are the interpreter's cache.
-    following = caller.f_code.co_code[caller.f_lasti + 2 : caller.f_lasti + 40 : 2].lstrip(b"\0")
-    return not following.startswith(bytes([opmap["POP_TOP"]]))
 
 
 def _forget_compiled(path: str) -> None:

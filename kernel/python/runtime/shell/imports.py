@@ -31,22 +31,11 @@ def _get_current_data(loader: Any, path: str) -> bytes:
     """Python tells versions of a module apart by size and the second, and cells are quicker."""
     if str(path).endswith(".pyc") and not (in_library(path) or "-packages/" in path):
         source = os.stat(loader.path)
+        # `%autoreload` compares this with the file later.
         loader.source_version = source.st_mtime_ns, source.st_size
         if path != loader.path and 0 <= source.st_mtime - os.stat(path).st_mtime < 1:
             raise OSError("the bytecode may be older than its source")
     return _get_data(loader, path)
-
-
-def has_changed(module: object) -> bool:
-    """Whether a module is the user's own, and its file has been written since it was loaded."""
-    try:
-        # A lazy module would load itself if it were asked in the usual way.
-        loader = object.__getattribute__(module, "__spec__").loader
-        loaded: tuple[int, int] = loader.source_version
-        source = os.stat(loader.path)
-    except (AttributeError, OSError):
-        return False
-    return loaded != (source.st_mtime_ns, source.st_size)
 
 
 class Finder:

@@ -183,7 +183,9 @@ class Shell:
             return _INTERRUPTED
         failure = self._with_interrupts(self.describe, error)
         try:
-            self._with_interrupts(errors.remember, error)
+            from .last_error import remember
+
+            self._with_interrupts(remember, error)
             self._with_interrupts(self.show_figures)
         except Exception:
             pass  # The cell's own error matters more.
