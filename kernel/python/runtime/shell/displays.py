@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 
 from . import forms
 from .forms import Form
-from .forms import to_json as to_json
 from .limits import DISPLAY_BYTES, DISPLAY_COUNT, DISPLAYS_BYTES, utf8
 from .streams import say
 

@@ -62,7 +62,7 @@ class Tools:
         import json
 
         from .blocks import with_media
-        from .displays import to_json
+        from .forms import to_json
 
         try:
             text = to_json(arguments)
