@@ -22,7 +22,7 @@ pub fn as_flags(text: &str) -> String {
 }
 
 /// In an error that a cell raised, only a line with a hint is cellkeep's own.
-pub fn hints_as_flags(text: &str) -> String {
+fn hints_as_flags(text: &str) -> String {
     let respell = |line: &str| match line.split_once("Hint: ") {
         Some((before, hint)) => format!("{before}Hint: {}", as_flags(hint)),
         None => line.into(),

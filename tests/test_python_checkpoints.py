@@ -195,6 +195,15 @@ def test_no_wake_up_or_signal_is_lost(manager):
     )
 
 
+def test_connecting_to_sqlite_is_as_it_was(manager):
+    code = """
+        import pickle, sqlite3
+        db = sqlite3.connect(database='file:a%20b.db?mode=rwc', uri=True)
+        pickle.loads(pickle.dumps(sqlite3.connect)) is sqlite3.connect, type(db)
+    """
+    assert value(manager, code) == "(True, <class 'sqlite3.Connection'>)"
+
+
 def test_the_search_for_open_files_disturbs_no_thread(manager):
     code = """
         import sys

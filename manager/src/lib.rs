@@ -34,4 +34,4 @@ pub use screen::screen;
 pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};
-pub use wording::quote;
+pub use wording::{quote, short_notice};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cellkeep_kernel::{CellError, Display, KernelState, limits};
 
-use crate::output::Kept;
+use crate::output::{Kept, NOTICE_BYTES};
 use crate::{Cause, Cell, CellState, screen};
 
 pub(crate) const SESSION_CLOSED: &str =
@@ -120,8 +120,25 @@ pub(crate) fn verdict(cell: &Cell) -> Option<String> {
     })
 }
 
-/// All that the cell wrote is quoted line by line, so none of it can pass for the notice's own words.
 pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
+    report(cell, output.ending(), output.total_bytes()) + &verdict(cell).unwrap_or_default()
+}
+
+/// A settled cell's notice with its output as a terminal would show it, and a verdict only if that is news.
+pub fn short_notice(cell: &Cell) -> String {
+    let shown = screen(&cell.output);
+    let ending = &shown[shown.ceil_char_boundary(shown.len().saturating_sub(NOTICE_BYTES))..];
+    let total = match &cell.truncated {
+        Some(truncated) => truncated.total_bytes,
+        None if ending.len() < shown.len() => cell.output.len() as u64,
+        None => ending.len() as u64,
+    };
+    let verdict = verdict(cell).filter(|_| cell.was_state_in_doubt());
+    report(cell, ending, total) + &verdict.unwrap_or_default()
+}
+
+/// All that the cell wrote is quoted line by line, so none of it can pass for the notice's own words.
+fn report(cell: &Cell, ending: &str, total: u64) -> String {
     let mut text = headline(cell) + "\n";
     if let Some(reason) = &cell.kernel_replaced {
         let _ = writeln!(text, "It ran in a fresh kernel. {}", one_line(reason, 500));
@@ -136,12 +153,11 @@ pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
             &cut(format!("{}: {}", error.name, error.message), RESULT_BYTES),
         );
     }
-    let (ending, total) = (output.ending(), output.total_bytes());
     if (ending.len() as u64) < total {
         quote(
             &mut text,
             &format!("Output, the last {} of {total} bytes:", ending.len()),
-            &screen(ending),
+            ending,
         );
         let _ = writeln!(
             text,
@@ -149,7 +165,7 @@ pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
             cell.run_id
         );
     } else if total > 0 {
-        quote(&mut text, "Output:", &screen(ending));
+        quote(&mut text, "Output:", ending);
     }
     let has_frames = cell.cause == Some(Cause::Error);
     if has_frames
@@ -172,7 +188,7 @@ pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
             cell.run_id
         );
     }
-    text + &verdict(cell).unwrap_or_default()
+    text
 }
 
 /// Appends `label`, then `quoted` with a mark on each line, whatever a reader takes for a line break.

@@ -3,7 +3,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cellkeep::{CellHandle, Manager, Notice, NoticeQuery, Session};
+use cellkeep::{CellHandle, Manager, NoticeQuery, Session};
+use cellkeep_manager::short_notice;
 use futures::FutureExt;
 use rmcp::model::{CallToolResult, ContentBlock};
 use tokio::sync::Mutex;
@@ -88,7 +89,8 @@ impl News {
             untold.extend((!is_told).then_some(handle));
         }
         for notice in self.session.notices(NoticeQuery::default()).await {
-            if !is_other(&notice.cell.run_id) || news.add(&for_model(&notice)) {
+            let cell = spelling::with_flags(notice.cell);
+            if !is_other(&cell.run_id) || news.add(&short_notice(&cell)) {
                 seqs.push(notice.seq);
             }
         }
@@ -131,17 +133,5 @@ impl Bulletin {
                 self.text
             ),
         }
-    }
-}
-
-fn for_model(notice: &Notice) -> String {
-    let (cell, verdict) = (&notice.cell, notice.cell.verdict().unwrap_or_default());
-    let Some(report) = notice.content.strip_suffix(&verdict) else {
-        return notice.content.clone();
-    };
-    let report = spelling::hints_as_flags(report);
-    match cell.was_state_in_doubt() {
-        true => report + &spelling::as_flags(&verdict),
-        false => report,
     }
 }

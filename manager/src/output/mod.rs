@@ -15,7 +15,7 @@ use spill::Spill;
 pub(crate) use spill::Spills;
 
 /// A notice quotes this much of the end, however small `tailBytes` is.
-const NOTICE_BYTES: usize = 512;
+pub(crate) const NOTICE_BYTES: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -110,6 +110,9 @@ def _sqlite(dbapi: Any) -> None:
         note_sqlite_file(connection, database)
         return connection
 
+    # That is where pickle looks for it.
+    vars(sys.modules["_sqlite3"])["connect"] = dbapi.connect
+
 
 def _asyncio(asyncio: Any, shell: Shell) -> None:
     events = asyncio.events

@@ -156,7 +156,10 @@ impl Files {
 
     /// A mapping keeps its descriptor's `flock` alive, so it is moved to a descriptor of its own.
     pub fn let_go(&self) {
-        for file in self.all.iter().filter(|file| !file.mappings.is_empty()) {
+        let can_be_locked =
+            |file: &&File| file.descriptor.kind().is_file() && file.stamp().links > 0;
+        let mapped = self.all.iter().filter(|file| !file.mappings.is_empty());
+        for file in mapped.filter(can_be_locked) {
             let Ok(own) = file.open() else { continue };
             for mapping in &file.mappings {
                 let _ = mapping.map_again(own.as_fd(), MapFlags::SHARED);
