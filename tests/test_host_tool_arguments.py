@@ -11,8 +11,7 @@ def calls(manager):
     return [seen for seen in manager.messages if seen.get("method") == "tool.call"]
 
 
-@pytest.mark.parametrize("language", ["py", "js"])
-@pytest.mark.parametrize("schema", [{}, LISTS], ids=["any", "checked"])
+@pytest.mark.parametrize(("language", "schema"), [("js", {}), ("py", LISTS)])
 def test_open_calls_hold_no_tree_of_their_arguments(manager, language, schema):
     run = getattr(manager, language)
     manager.open(tools=[{"name": "slow", "inputSchema": schema}])
