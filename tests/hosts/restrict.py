@@ -1,6 +1,7 @@
 """Runs a command as it would run on a more restrictive host. Only that command is affected."""
 
 import argparse
+import contextlib
 import ctypes
 import errno
 import os
@@ -13,6 +14,8 @@ NOBODY = 65534
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 CLONE, UNSHARE, PTRACE = {"x86_64": (56, 272, 101)}.get(platform.machine(), (220, 97, 117))
+SECCOMP = {"x86_64": 317}.get(platform.machine(), 277)
+LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 445, 446
 CLONE3, PIDFD_GETFD, LANDLOCK_CREATE_RULESET = 435, 438, 444
 LOAD, IF_EQUAL, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 ALLOW, FAIL = 0x7FFF0000, 0x50000
@@ -25,6 +28,39 @@ def check(result):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+def give_up_privileges():
+    no_new_privileges = 38
+    check(libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def hold_listener():
+    """Takes the one seccomp listener that Linux allows, as WSL's mirrored networking does."""
+    code = ctypes.create_string_buffer(struct.pack("HBBI", RETURN, 0, 0, ALLOW))
+    set_filter, new_listener = 1, 8
+    give_up_privileges()
+    program = struct.pack("HP", 1, ctypes.addressof(code))
+    check(listener := libc.syscall(SECCOMP, set_filter, new_listener, program))
+    os.set_inheritable(listener, True)
+
+
+def deny_listing(folder):
+    """Has Landlock deny a folder whatever is granted later, by allowing all that lies beside it."""
+    read_dir, beneath = 8, 1
+    handled = struct.pack("Q", read_dir)
+    check(rules := libc.syscall(LANDLOCK_CREATE_RULESET, handled, ctypes.c_size_t(8), 0))
+    way = [folder, *folder.parents]
+    for other in (entry for parent in folder.parents for entry in parent.iterdir()):
+        if other not in way:
+            with contextlib.suppress(OSError):
+                held = os.open(other, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+                libc.syscall(
+                    LANDLOCK_ADD_RULE, rules, beneath, struct.pack("Qi", read_dir, held), 0
+                )
+                os.close(held)
+    give_up_privileges()
+    check(libc.syscall(LANDLOCK_RESTRICT_SELF, rules, 0))
+
+
 def refuse(call, code, with_flag=None):
     """Makes a system call fail from now on, or only where its first argument has a flag."""
     steps = [(RETURN, 0, 0, FAIL | code)]
@@ -32,8 +68,8 @@ def refuse(call, code, with_flag=None):
         steps = [(LOAD, 0, 0, 16), (IF_ANY_BIT, 0, 1, with_flag), *steps]
     steps = [(LOAD, 0, 0, 0), (IF_EQUAL, 0, len(steps), call), *steps, (RETURN, 0, 0, ALLOW)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    no_new_privileges, set_seccomp, filtered = 38, 22, 2
-    check(libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    set_seccomp, filtered = 22, 2
+    give_up_privileges()
     check(libc.prctl(set_seccomp, filtered, struct.pack("HP", len(steps), ctypes.addressof(code))))
 
 
@@ -84,6 +120,8 @@ def main():
     parser.add_argument("--no-namespaces", action="store_true")
     parser.add_argument("--no-landlock", action="store_true")
     parser.add_argument("--no-ptrace", action="store_true")
+    parser.add_argument("--hold-listener", action="store_true")
+    parser.add_argument("--deny-listing", type=Path)
     parser.add_argument("--unprivileged", action="store_true", help="if root, run as nobody")
     parser.add_argument("--lend", action="append", default=[], type=Path, help="a folder it needs")
     parser.add_argument("command", nargs=argparse.REMAINDER)
@@ -97,6 +135,10 @@ def main():
         refuse(LANDLOCK_CREATE_RULESET, errno.ENOSYS)
     if options.no_ptrace:
         refuse(PTRACE, errno.EPERM)
+    if options.hold_listener:
+        hold_listener()
+    if options.deny_listing:
+        deny_listing(options.deny_listing)
     os.execvp(options.command[0], options.command)
 
 

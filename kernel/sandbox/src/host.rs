@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::namespaces::{AT_FORK, IdentityMap, in_child, leave_network};
 use crate::plan::SCOPED_ABI;
+use crate::platform::PLATFORM;
 use crate::{Level, SandboxError, checked, filter, mounts};
 
 /// One means of confinement, as found on this host.
@@ -106,7 +107,7 @@ static LANDLOCK: LazyLock<Layer> = LazyLock::new(|| {
         ..SCOPED_ABI => format!("ABI {abi}; seccomp makes up for what later ones add"),
         _ => format!("ABI {abi}"),
     });
-    let remedy = "use Linux 5.13 or newer with `landlock` in its `lsm=` boot option";
+    let remedy = PLATFORM.remedy_for_landlock();
     Layer::new("Landlock", BOTH, remedy, found.map_err(|error| error.0))
 });
 
@@ -116,8 +117,7 @@ static SECCOMP: LazyLock<Layer> = LazyLock::new(|| {
 });
 
 static NOTIFICATIONS: LazyLock<Layer> = LazyLock::new(|| {
-    let remedy = "run outside any container that listens to seccomp itself, as Linux allows one \
-                  listener only";
+    let remedy = PLATFORM.remedy_for_listener();
     let found = try_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
     Layer::new("seccomp notifications", &[Level::Basic], remedy, found)
 });

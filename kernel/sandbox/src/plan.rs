@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::layout::{Mount, layout};
 use crate::paths::within;
+use crate::platform::{PLATFORM, Platform};
 use crate::system::{DEVICES, MACHINE_FACTS, SYSTEM};
 use crate::{Interpreter, Level, Policy, SandboxError, host};
 
@@ -33,6 +34,9 @@ pub struct Plan {
     /// Root keeps its power over file modes if it was granted another user's files, as a container
     /// often is. Landlock binds it all the same.
     pub(crate) overrides_modes: bool,
+    pub(crate) platform: Platform,
+    /// The paths that the settings name, which the kernel checks that it can really open.
+    pub(crate) named: Vec<PathBuf>,
     pub(crate) readable: Vec<PathBuf>,
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) devices: Vec<PathBuf>,
@@ -53,6 +57,8 @@ impl Plan {
             judge_proc: false,
             user_and_group: host::user_and_group(),
             overrides_modes: false,
+            platform: *PLATFORM,
+            named: policy.writable().chain(&policy.read).cloned().collect(),
             readable: Vec::new(),
             writable: Vec::new(),
             devices: Vec::new(),
@@ -66,8 +72,8 @@ impl Plan {
             policy.check_grant("the interpreter's folder", path)?;
         }
         plan.landlock_abi = host::landlock_abi()?;
-        let mut named =
-            (policy.writable().chain(&policy.read)).chain([&python.executable, &python.base]);
+        let programs = [&python.executable, &python.base];
+        let mut named = plan.named.iter().chain(programs.iter().copied());
         plan.overrides_modes = plan.user_and_group.0 == 0 && named.any(|path| is_anothers(path));
         // A grant inside a writable one adds nothing, and a cell could have put a link in its place.
         plan.writable = outermost(policy.writable());

@@ -39,7 +39,24 @@ pub(crate) fn restrict(plan: &Plan) -> Result<(), SandboxError> {
     // Its folders hold only names that `stat` would find anyway, and `ps` cannot do without them.
     rules.allow(Path::new("/proc"), AccessFs::ReadDir.into())?;
     let restricted = rules.ruleset.restrict_self();
-    restricted.map(drop).explain("apply Landlock")
+    restricted.explain("apply Landlock")?;
+    match plan.named.iter().find(|path| is_denied_anyway(path)) {
+        None => Ok(()),
+        Some(folder) => Err(SandboxError(format!(
+            "Landlock denies {} although it is granted; {}, or set `sandbox` to off to run cells \
+             unconfined",
+            folder.display(),
+            plan.platform.remedy_for_denied_grant(),
+        ))),
+    }
+}
+
+/// Some shared file systems accept a rule that then has no effect. Landlock does not govern
+/// `access`, so that tells its denial from one by the folder's own mode.
+fn is_denied_anyway(folder: &Path) -> bool {
+    let opened = open_real(folder, OFlags::RDONLY | OFlags::DIRECTORY);
+    opened.is_err_and(|error| error.raw_os_error() == Some(libc::EACCES))
+        && rustix::fs::access(folder, rustix::fs::Access::READ_OK).is_ok()
 }
 
 fn create(abi: ABI) -> Result<RulesetCreated, RulesetError> {

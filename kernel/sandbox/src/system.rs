@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use crate::java;
 use crate::paths::{Link, Route, within};
 
 const FOLDERS: &[&str] = &[
@@ -106,6 +107,7 @@ pub(crate) static SYSTEM: LazyLock<Reach> = LazyLock::new(|| {
     let mut system = Reach::default();
     let in_etc = IN_ETC.iter().chain(MIME_TABLES);
     let in_etc = in_etc.map(|name| Path::new("/etc").join(name));
+    let in_etc = in_etc.chain(java::settings(Path::new("/etc")));
     for path in FOLDERS.iter().map(PathBuf::from).chain(in_etc) {
         if let Ok(route) = Route::follow(&path)
             && route.real.exists()

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::geteuid;
 
-use super::{REMEDY, is_program, plantable};
+use super::{REMEDY, homebrew, is_program, plantable};
 use crate::paths::{Route, within};
 use crate::system::{Reach, SYSTEM};
 use crate::{Policy, tainted};
@@ -31,6 +31,7 @@ const PARTS: &[&str] = &[
 /// Where systems and version managers install Python, from the home folder or the root.
 const USUAL_PLACES: &[&str] = &[
     "/gnu/store",
+    "/home/linuxbrew/.linuxbrew/Cellar",
     "/nix/store",
     "/opt/conda",
     "/opt/hostedtoolcache",
@@ -38,6 +39,7 @@ const USUAL_PLACES: &[&str] = &[
     "/usr/local/bin",
     ".asdf/installs",
     ".conda/envs",
+    ".linuxbrew/Cellar",
     ".local/share/mise/installs",
     ".local/share/uv/python",
     ".pyenv/versions",
@@ -65,15 +67,18 @@ impl Installation {
         let prefix = binary.parent()?.parent()?;
         let name = binary.file_name()?.to_str()?;
         let names = match Build::named(name) {
+            // conda gives a free-threaded binary the plain name, and only its library the `t`.
+            Some(build)
+                if !build.free_threaded && library(prefix, &build.library_name()).is_none() =>
+            {
+                vec![build.library_name() + "t"]
+            }
             Some(build) => vec![build.library_name()],
             None if matches!(name, "python" | "python3") => library_names(prefix),
             None => return None,
         };
-        let mut libraries = names.iter().filter_map(|name| {
-            let places = LIBRARY_FOLDERS.map(|folder| prefix.join(folder).join(name));
-            let library = places.into_iter().find(|at| at.join("os.py").is_file())?;
-            Some((library, Build::named(name)?))
-        });
+        let mut libraries =
+            (names.iter()).filter_map(|name| Some((library(prefix, name)?, Build::named(name)?)));
         let (standard_library, build) = libraries.next()?;
         let certain = libraries.next().is_none();
         Some(Self {
@@ -92,15 +97,9 @@ impl Installation {
         if !binary.starts_with(venv) {
             return None;
         }
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = rustix::fs::open(venv.join("pyvenv.cfg"), flags, Mode::empty()).ok()?;
-        let config = std::io::read_to_string(File::from(file).take(CONFIG_BYTES)).ok()?;
-        let value = |wanted: &str| {
-            let mut pairs = config.lines().filter_map(|line| line.split_once('='));
-            pairs.find_map(|(key, value)| (key.trim() == wanted).then(|| value.trim()))
-        };
-        let home = Path::new(value("home")?);
-        let version = value("version").or_else(|| value("version_info"));
+        let config = VenvConfig::read(venv)?;
+        let home = Path::new(config.get("home")?);
+        let version = config.get("version").or_else(|| config.get("version_info"));
         let minor = version.and_then(|version| version.split('.').nth(1));
         let exact = format!("python3.{}", minor.unwrap_or_default());
         [exact.as_str(), "python3"].into_iter().find_map(|name| {
@@ -127,8 +126,11 @@ impl Installation {
     pub fn is_untouched(&self, policy: &Policy) -> bool {
         let libraries = LIBRARY_FOLDERS.map(|folder| self.prefix.join(folder));
         let programs = self.binary.parent().unwrap_or(&self.prefix);
-        let loaded = libraries.iter().map(PathBuf::as_path);
+        let brewed = homebrew::prefix_of(&self.prefix)
+            .map(|prefix| homebrew::LIBRARIES.map(|folder| prefix.join(folder)));
+        let loaded = libraries.iter().chain(brewed.iter().flatten());
         loaded
+            .map(PathBuf::as_path)
             .chain([programs, &self.standard_library])
             .all(|folder| {
                 Route::follow(folder).is_ok_and(|route| {
@@ -151,7 +153,7 @@ impl Installation {
             || (!user.is_root() && self.binary.ancestors().all(is_roots))
     }
 
-    pub fn reach(&self, reach: &mut Reach) {
+    pub fn reach(&self, policy: &Policy, reach: &mut Reach) {
         if let Some(approach) = &self.approach {
             reach.links.extend(approach.links.iter().cloned());
         }
@@ -170,14 +172,37 @@ impl Installation {
             }
         } else {
             reach_into(&self.prefix, reach);
+            homebrew::reach_around(&self.prefix, policy, reach);
         }
     }
 
-    /// Adds the packages of `pip install --user`, and returns their base, if there are any.
-    pub fn user_packages(&self, reach: &mut Reach) -> Option<PathBuf> {
+    /// The base of `pip install --user`, and the folder of this version's packages in it.
+    pub fn user_packages(&self) -> Option<(PathBuf, PathBuf)> {
         let base = home()?.join(".local");
         let library = base.join("lib").join(self.standard_library.file_name()?);
-        add_unlinked(library.join("site-packages"), reach).then_some(base)
+        Some((base, library.join("site-packages")))
+    }
+}
+
+/// The text of a `pyvenv.cfg`, which a cell may have written.
+pub(super) struct VenvConfig(String);
+
+impl VenvConfig {
+    pub fn read(venv: &Path) -> Option<Self> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = rustix::fs::open(venv.join("pyvenv.cfg"), flags, Mode::empty()).ok()?;
+        let text = std::io::read_to_string(File::from(file).take(CONFIG_BYTES));
+        text.ok().map(Self)
+    }
+
+    fn get(&self, wanted: &str) -> Option<&str> {
+        let mut pairs = self.0.lines().filter_map(|line| line.split_once('='));
+        pairs.find_map(|(key, value)| (key.trim() == wanted).then(|| value.trim()))
+    }
+
+    pub fn includes_system_packages(&self) -> bool {
+        let value = self.get("include-system-site-packages");
+        value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 }
 
@@ -196,7 +221,7 @@ pub(super) fn reach_into(prefix: &Path, reach: &mut Reach) {
 }
 
 /// A link is never followed to a grant, as it could lead anywhere.
-fn add_unlinked(path: PathBuf, reach: &mut Reach) -> bool {
+pub(super) fn add_unlinked(path: PathBuf, reach: &mut Reach) -> bool {
     let usable = path.exists() && Route::follow(&path).is_ok_and(|route| route.links.is_empty());
     if usable {
         reach.readable.push(path);
@@ -205,12 +230,17 @@ fn add_unlinked(path: PathBuf, reach: &mut Reach) -> bool {
 }
 
 /// Whether a prefix also holds the user's own files.
-fn is_personal(prefix: &Path) -> bool {
+pub(super) fn is_personal(prefix: &Path) -> bool {
     home().is_some_and(|home| home.join(".local").starts_with(prefix))
 }
 
 fn home() -> Option<PathBuf> {
     std::env::home_dir()?.canonicalize().ok()
+}
+
+fn library(prefix: &Path, name: &str) -> Option<PathBuf> {
+    let places = LIBRARY_FOLDERS.map(|folder| prefix.join(folder).join(name));
+    places.into_iter().find(|at| at.join("os.py").is_file())
 }
 
 fn library_names(prefix: &Path) -> Vec<String> {

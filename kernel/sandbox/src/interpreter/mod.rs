@@ -1,5 +1,6 @@
 //! Finding the user's Python without running or believing anything that a cell could have written.
 
+mod homebrew;
 mod installation;
 mod launcher;
 
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use self::installation::Installation;
+use self::installation::{Installation, VenvConfig, add_unlinked};
 use crate::paths::{Route, within};
 use crate::system::Reach;
 use crate::{Level, Policy, SandboxError, tainted};
@@ -180,9 +181,19 @@ impl Candidate {
         if let Some(installation) = self.installation {
             installation.check()?;
             python.version = installation.version;
-            installation.reach(&mut python.reach);
-            if python.venv.is_none() {
-                python.user_base = installation.user_packages(&mut python.reach);
+            installation.reach(policy, &mut python.reach);
+            let venv = python.venv.as_deref();
+            let is_open =
+                |venv| VenvConfig::read(venv).is_some_and(|it| it.includes_system_packages());
+            if venv.is_none_or(is_open)
+                && let Some((base, packages)) = installation.user_packages()
+            {
+                // A cell that could write or remove `pyvenv.cfg` must not gain a grant by it.
+                let is_users_choice = !self.steered
+                    && !venv.is_some_and(|venv| plantable(&venv.join("pyvenv.cfg"), policy));
+                let usable = policy.may_read(&packages)
+                    || (is_users_choice && add_unlinked(packages, &mut python.reach));
+                python.user_base = usable.then_some(base);
             }
             if !plantable(&python.base, policy) {
                 // We do not know what cells of an earlier manager could write, so a link that they
