@@ -20,8 +20,9 @@ pub use cellkeep_kernel::{
     CellError, Display, InterruptHandle, KernelState, Language, ToolInfo, Usage, Verdict,
 };
 pub use cellkeep_manager::{
-    Cause, Cell, CellHandle, CellState, Error, ErrorKind, Event, EventKind, Info, Manager, Notice,
-    NoticeQuery, OnTimeout, OutputPage, PendingRun, Result, Run, Sandbox, Session, SessionInfo,
-    Settings, Status, StatusItem, Subscription, Tool, ToolCall, ToolCallRecord, Truncated,
+    Cause, Cell, CellHandle, CellState, Error, ErrorKind, Event, EventKind, Info, KernelInfo,
+    Manager, Notice, NoticeQuery, OnTimeout, OutputPage, PendingRun, Result, Run, Sandbox, Session,
+    SessionInfo, SessionUsage, Settings, Status, StatusItem, Subscription, Tool, ToolCall,
+    ToolCallRecord, Truncated,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;

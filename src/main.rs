@@ -2,21 +2,26 @@
 
 mod cli;
 mod displays;
+mod log_queue;
 mod mcp;
 mod rpc;
 mod spelling;
 mod stdio;
 
+use cellkeep_manager::end_log;
+use log_queue::LogQueue;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 fn main() {
     let command = cli::parse();
     let level = std::env::var("CELLKEEP_LOG")
         .ok()
         .and_then(|level| level.parse().ok());
+    let cell_ends = (|| LogQueue).with_filter(|line| line.target() == end_log::TARGET);
     tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
+        .with_writer(cell_ends.or_else(std::io::stderr))
         .log_internal_errors(false)
         .with_max_level(level.unwrap_or(LevelFilter::WARN))
         .init();

@@ -66,6 +66,23 @@ pub trait Kernel: Send {
 
     fn usage(&mut self) -> BoxFuture<'static, Usage>;
 
+    /// [`usage`](Self::usage), and the kernel's processes. The default suits a kernel that has none.
+    fn census(&mut self) -> BoxFuture<'static, Census> {
+        let usage = self.usage();
+        Box::pin(async {
+            Census {
+                usage: usage.await,
+                ..Census::default()
+            }
+        })
+    }
+
+    /// Kills the processes that ended cells left behind, and counts them. The kernel itself, and
+    /// what a later cell starts, are spared. The error says why some may still run.
+    fn sweep(&mut self) -> BoxFuture<'static, Result<usize, String>> {
+        Box::pin(async { Ok(0) })
+    }
+
     /// Resolves once every process and thread of this kernel is gone.
     fn shutdown(self: Box<Self>) -> BoxFuture<'static, ()>;
 }
@@ -168,4 +185,14 @@ impl Usage {
             memory_bytes,
         }
     }
+}
+
+/// What a kernel costs, and the processes that it consists of.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Census {
+    pub usage: Usage,
+    /// The kernel and all that it started, without its checkpoint.
+    pub processes: usize,
+    /// The kernel's own process, as the manager's `/proc` numbers it.
+    pub pid: Option<u32>,
 }

@@ -11,7 +11,7 @@ pub mod limits;
 mod results;
 
 pub use contract::{
-    CellRequest, CellSink, Kernel, KernelSpec, LaunchError, Launcher, ToolInfo, Turn, Usage,
+    CellRequest, CellSink, Census, Kernel, KernelSpec, LaunchError, Launcher, ToolInfo, Turn, Usage,
 };
 pub use display::{Display, are_displays_kept_as_text, keep_displays_as_text};
 pub use futures::future::BoxFuture;

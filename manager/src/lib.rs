@@ -6,6 +6,7 @@
 mod api;
 mod cell;
 mod deep_json;
+pub mod end_log;
 mod error;
 mod events;
 mod folders;
@@ -23,8 +24,9 @@ mod tools;
 mod wording;
 
 pub use api::{
-    Cause, Cell, CellHandle, CellState, Info, Manager, Notice, NoticeQuery, OutputPage, PendingRun,
-    Run, Session, SessionInfo, Status, StatusItem, ToolCallRecord, Truncated,
+    Cause, Cell, CellHandle, CellState, Info, KernelInfo, Manager, Notice, NoticeQuery, OutputPage,
+    PendingRun, Run, Session, SessionInfo, SessionUsage, Status, StatusItem, ToolCallRecord,
+    Truncated,
 };
 pub use deep_json::parse_deep;
 pub use error::{Error, ErrorKind, Result};

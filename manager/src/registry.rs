@@ -50,8 +50,20 @@ struct Sessions {
     /// Sessions whose stored settings are lost. Only `open` may open them.
     unknown_settings: HashSet<String>,
     ever_opened: u64,
+    is_draining: bool,
     is_shut_down: bool,
     folder: Option<ManagerFolder>,
+}
+
+impl Sessions {
+    fn check_not_draining(&self) -> Result<()> {
+        if self.is_draining {
+            return Err(Error::unavailable(
+                "The manager is draining: it takes no new cells, and shuts down when its live ones have ended. Try again after that.",
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// Starts a manager on the current tokio runtime.
@@ -104,6 +116,7 @@ pub fn start(setup: Setup) -> Result<Manager> {
         closing: Vec::new(),
         unknown_settings,
         ever_opened: 0,
+        is_draining: false,
         is_shut_down: false,
         folder: Some(folder),
     };
@@ -182,6 +195,7 @@ impl Registry {
         self.around.services.check_backlog()?;
         // Held throughout, so that no cell slips into a session that is closing.
         let mut sessions = self.sessions.lock();
+        sessions.check_not_draining()?;
         let session = match sessions.open.get(name) {
             Some(session) => session.clone(),
             // The defaults might confine it less than its owner asked.
@@ -222,6 +236,7 @@ impl Registry {
         own: &Settings,
     ) -> Result<Arc<SessionCore>> {
         limits::check_id("The session's name", name)?;
+        sessions.check_not_draining()?;
         let folder = sessions.folder.as_ref().filter(|_| !sessions.is_shut_down);
         let folder = folder.ok_or_else(shutting_down)?;
         if sessions.open.len() >= limits::OPEN_SESSIONS {
@@ -287,6 +302,18 @@ impl Registry {
             drop(session);
             closed.cancel();
         });
+    }
+
+    /// Refuses new cells now. The result resolves once the live ones are done.
+    pub fn drain(&self) -> impl Future<Output = ()> + use<> {
+        self.sessions.lock().is_draining = true;
+        let sessions = self.sessions(None);
+        let live: Vec<_> = sessions.iter().flat_map(|it| it.records(0)).collect();
+        async move {
+            for record in live {
+                record.reach(|stage| stage.done).await;
+            }
+        }
     }
 
     /// Cancels every cell now. The result resolves once all is settled, stored and ended.

@@ -66,8 +66,15 @@ impl Methods {
         Ok(match method {
             "run" => later(session.start(run(&params)?)?),
             "peek" => later(peek(cell()?, params.flag("stack")?)),
-            "wait" => later(wait(cell()?, params.seconds("timeout")?)),
-            "stop" => later(cell()?.stop(params.optional::<String>("reason")?.as_deref())),
+            "wait" => {
+                let acker = params.flag("ack")?.then_some(manager);
+                later(then_ack(acker, wait(cell()?, params.seconds("timeout")?)))
+            }
+            "stop" => {
+                let acker = params.flag("ack")?.then_some(manager);
+                let reason = params.optional::<String>("reason")?;
+                later(then_ack(acker, cell()?.stop(reason.as_deref())))
+            }
             "detach" => later(cell()?.detach().map(Ok)),
             "send" => send(cell()?, &params)?,
             "output" => now(cell()?.output(
@@ -111,6 +118,12 @@ impl Methods {
             "session.open" => {
                 now(json!({ "session": session.name(), "settings": self.open(&session, &params)? }))
             }
+            "session.list" if params.flag("usage")? => {
+                later((manager.sessions_with_usage()).map(|all| Ok(json!({ "sessions": all }))))
+            }
+            "session.sweep" => {
+                later((session.sweep()).map(|killed| Ok(json!({ "killed": killed? }))))
+            }
             "session.list" => now(json!({ "sessions": manager.sessions() })),
             "session.close" => later(
                 session
@@ -124,14 +137,22 @@ impl Methods {
                     })
                 }),
             ),
-            "shutdown" => {
-                self.stop.cancel();
-                Begun::Deed(manager.shutdown().map(Ok).boxed())
+            "shutdown" => Begun::Deed(shut_down(manager, &self.stop).boxed()),
+            "drain" => {
+                let (drained, stop) = (manager.drain(), self.stop.clone());
+                // A task of its own, so that the manager ends even if this caller goes away.
+                let ended = tokio::spawn(async move {
+                    drained.await;
+                    shut_down(manager, &stop).await
+                });
+                let failed = |error| Err(Error::unavailable(format!("Cannot drain: {error}.")));
+                Begun::Deed(ended.map(move |ended| ended.unwrap_or_else(failed)).boxed())
             }
             _ => {
                 let message = format!(
                     "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, \
-                     status, notices, ack, subscribe, session.open, session.list, session.close, info, cancel or shutdown."
+                     status, notices, ack, subscribe, session.open, session.list, session.sweep, session.close, \
+                     info, cancel, drain or shutdown."
                 );
                 return Err(Fault::invalid(UNKNOWN_METHOD, message));
             }
@@ -223,6 +244,25 @@ async fn wait(cell: CellHandle, patience: Option<std::time::Duration>) -> Result
         Some(patience) => cell.wait_for(patience).await,
         None => cell.wait().await,
     }
+}
+
+async fn then_ack(
+    acker: Option<Manager>,
+    cell: impl Future<Output = Result<Cell>>,
+) -> Result<Cell> {
+    let cell = cell.await?;
+    if let Some(manager) = acker {
+        manager.ack_cell(&cell).await;
+    }
+    Ok(cell)
+}
+
+fn shut_down(
+    manager: Manager,
+    stop: &CancellationToken,
+) -> impl Future<Output = Result<()>> + use<> {
+    stop.cancel();
+    manager.shutdown().map(move |()| manager.check_written())
 }
 
 fn send(cell: CellHandle, params: &Params<'_>) -> Result<Begun> {

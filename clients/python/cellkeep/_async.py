@@ -12,7 +12,18 @@ from ._events import EventStream
 from ._launch import Binary, with_absolute_paths
 from ._link import Link, Start, local
 from ._loops import io_loop, tool_loop
-from ._reports import Cell, Event, Info, Json, Notice, OutputPage, Status, camel_case, decode
+from ._reports import (
+    Cell,
+    Event,
+    Info,
+    Json,
+    Notice,
+    OutputPage,
+    SessionInfo,
+    Status,
+    camel_case,
+    decode,
+)
 from ._tools import Tool, Toolbox
 
 Self = TypeVar("Self", bound="AsyncScope")
@@ -144,13 +155,19 @@ class AsyncSession(AsyncScope):
         """The cell as it is now; with `stack`, also where its code is."""
         return await self._cell("peek", cell_id, stack=stack)
 
-    async def wait(self, cell_id: str, *, timeout: float | None = None) -> Cell:
-        """The cell once it has settled, or as it is after `timeout` seconds."""
-        return await self._cell("wait", cell_id, timeout=timeout)
+    async def wait(self, cell_id: str, *, timeout: float | None = None, ack: bool = False) -> Cell:
+        """The cell once it has settled, or as it is after `timeout` seconds.
 
-    async def stop(self, cell_id: str, *, reason: str | None = None) -> Cell:
-        """Cancels the cell and returns it settled; `state_retained` tells of the variables."""
-        return await self._cell("stop", cell_id, reason=reason)
+        `ack` also acknowledges a settled cell's notice, for a caller that never reads `notices`.
+        """
+        return await self._cell("wait", cell_id, timeout=timeout, ack=ack)
+
+    async def stop(self, cell_id: str, *, reason: str | None = None, ack: bool = False) -> Cell:
+        """Cancels the cell and returns it settled; `state_retained` tells of the variables.
+
+        `ack` also acknowledges its notice.
+        """
+        return await self._cell("stop", cell_id, reason=reason, ack=ack)
 
     async def detach(self, cell_id: str) -> Cell:
         """Detaches a running cell now, so that its pending `run` returns."""
@@ -176,6 +193,13 @@ class AsyncSession(AsyncScope):
         stream = EventStream(timeout)
         self._link.subscribe(self._name, stream)
         return stream
+
+    async def sweep(self) -> int:
+        """Kills the processes that ended cells left running, and counts them. Variables stay.
+
+        BusyError means that a Python cell is live.
+        """
+        return int((await self._call("session.sweep"))["killed"])
 
     async def close(self) -> list[Notice]:
         """Cancels the cells, ends the kernels and returns the unacknowledged notices.
@@ -230,6 +254,16 @@ class AsyncSessions(AsyncScope):
     async def sessions(self) -> list[str]:
         """The names of the open sessions."""
         return [entry["session"] for entry in (await self._call("session.list"))["sessions"]]
+
+    async def usage(self) -> list[SessionInfo]:
+        """The open sessions and what each costs, with or without a live cell."""
+        listed = await self._call("session.list", usage=True)
+        return [decode(SessionInfo, entry) for entry in listed["sessions"]]
+
+    async def drain(self) -> None:
+        """Refuses new cells, waits for the live ones, then ends the manager, even the daemon."""
+        await self._call("drain")
+        await self.close()
 
     async def close(self) -> None:
         """Ends all sessions and their kernels, or only disconnects if they are the daemon's."""

@@ -158,6 +158,11 @@ def _installed_binary() -> str:
 
 
 def _flags(settings: Mapping[str, Any]) -> list[str]:
+    if isinstance(settings.get("env"), Mapping):
+        raise InvalidError(
+            "env takes the names of variables to pass on, not their values. "
+            'Set os.environ["NAME"] before the manager starts, and give env=["NAME"].'
+        )
     return [
         f"--{name.replace('_', '-')}={str(value).lower() if isinstance(value, bool) else value}"
         for name, given in settings.items()

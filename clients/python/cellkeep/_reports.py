@@ -189,6 +189,36 @@ class Info:
     hard_limit_max: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class SessionUsage:
+    """What a session's kernels cost, with all that their cells started."""
+
+    cpu_ms: int
+    memory_bytes: int
+    processes: int
+    """The Python kernel and the processes that its cells started. JavaScript has none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelInfo:
+    """One of a session's kernels. Only a Python kernel has a `pid`, on its manager's host."""
+
+    language: str
+    pid: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionInfo:
+    """An open session. `idle_ms` is 0 while it has a live cell."""
+
+    session: str
+    live_cells: int = 0
+    usage: SessionUsage | None = None
+    """None if its node is gone, or its daemon is of an older release."""
+    idle_ms: int | None = None
+    kernels: tuple[KernelInfo, ...] = ()
+
+
 def camel_case(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.capitalize() for word in rest)

@@ -73,6 +73,7 @@ class Session(Scope):
     send = blocking(AsyncSession.send)
     output = blocking(AsyncSession.output)
     events = iterating(AsyncSession.events)
+    sweep = blocking(AsyncSession.sweep)
     close = blocking(AsyncSession.close)
 
     def __repr__(self) -> str:
@@ -97,6 +98,8 @@ class Sessions(Scope):
 
     session.__doc__ = AsyncSessions.session.__doc__
     sessions = blocking(AsyncSessions.sessions)
+    usage = blocking(AsyncSessions.usage)
+    drain = blocking(AsyncSessions.drain)
     close = blocking(AsyncSessions.close)
 
 

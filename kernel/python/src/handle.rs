@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use cellkeep_kernel::{BoxFuture, CellRequest, InterruptHandle, Kernel, Outcome, Turn, Usage};
+use cellkeep_kernel::{
+    BoxFuture, CellRequest, Census, InterruptHandle, Kernel, Outcome, Turn, Usage,
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -75,8 +77,22 @@ impl Kernel for PythonKernel {
     }
 
     fn usage(&mut self) -> BoxFuture<'static, Usage> {
-        let usage = self.ask(Command::Usage);
-        Box::pin(async { usage.await.unwrap_or_default() })
+        let census = self.census();
+        Box::pin(async { census.await.usage })
+    }
+
+    fn census(&mut self) -> BoxFuture<'static, Census> {
+        let census = self.ask(Command::Census);
+        Box::pin(async { census.await.unwrap_or_default() })
+    }
+
+    fn sweep(&mut self) -> BoxFuture<'static, Result<usize, String>> {
+        let swept = self.ask(Command::Sweep);
+        Box::pin(async {
+            swept
+                .await
+                .unwrap_or(Err("the kernel does not answer".into()))
+        })
     }
 
     fn shutdown(self: Box<Self>) -> BoxFuture<'static, ()> {

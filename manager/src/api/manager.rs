@@ -13,8 +13,8 @@ use crate::session::LANGUAGES;
 use crate::store::{Store, Write};
 use crate::tools::Toolbox;
 use crate::{
-    Cell, CellHandle, Error, ErrorKind, Info, Notice, NoticeQuery, Result, Session, SessionInfo,
-    Status, Subscription, Tool, outlet, wording,
+    Cell, CellHandle, Error, ErrorKind, Info, Notice, NoticeQuery, Result, Session, Status,
+    Subscription, Tool, outlet, wording,
 };
 
 /// Owns sessions, their kernels and their notices. Clones share one manager.
@@ -42,24 +42,6 @@ impl Manager {
             manager: self.clone(),
             name: name.into(),
         }
-    }
-
-    /// The open sessions, by name.
-    pub fn sessions(&self) -> Vec<SessionInfo> {
-        let open = self
-            .registry()
-            .sessions(None)
-            .into_iter()
-            .filter(|session| !session.is_closing());
-        let mut sessions: Vec<_> = open
-            .map(|session| SessionInfo {
-                session: session.name.clone(),
-                live_cells: session.records(0).len(),
-                settings: session.settings_in_force(),
-            })
-            .collect();
-        sessions.sort_by(|one, other| one.session.cmp(&other.session));
-        sessions
     }
 
     /// Any session's cell, by its run id.
@@ -109,6 +91,16 @@ impl Manager {
         async move { around.services.committed(|| Write::Barrier).await }
     }
 
+    /// Acknowledges the notice of a cell that a wait or a stop gave, if it has one.
+    pub fn ack_cell(&self, cell: &Cell) -> impl Future<Output = ()> + Send + use<> {
+        let stored = cell.notice_seq.map(|seq| self.ack(&[seq]));
+        async move {
+            if let Some(stored) = stored {
+                stored.await;
+            }
+        }
+    }
+
     /// The events of all sessions from now on.
     pub fn subscribe(&self) -> Subscription {
         self.subscribe_in(None, &[])
@@ -154,6 +146,12 @@ impl Manager {
     /// ended. Notices stay readable, and subscriptions end after their last events.
     pub fn shutdown(&self) -> impl Future<Output = ()> + Send + use<> {
         self.registry().shut_down()
+    }
+
+    /// Refuses new cells and sessions from now on, and resolves once the live cells, queued ones
+    /// included, have ended. Everything else works until [`shutdown`](Self::shutdown).
+    pub fn drain(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.registry().drain()
     }
 
     /// Fails if a notice or an acknowledgement that was shown is not in the store.

@@ -7,11 +7,15 @@ mod manager;
 mod reports;
 mod run;
 mod session;
+mod sessions;
 
 pub(crate) use cell::display_bytes;
 pub use cell::{Cause, Cell, CellState, ToolCallRecord, Truncated};
 pub use handle::CellHandle;
 pub use manager::Manager;
-pub use reports::{Info, Notice, NoticeQuery, OutputPage, SessionInfo, Status, StatusItem};
+pub use reports::{
+    Info, KernelInfo, Notice, NoticeQuery, OutputPage, SessionInfo, SessionUsage, Status,
+    StatusItem,
+};
 pub use run::{PendingRun, Run};
 pub use session::Session;

@@ -111,6 +111,40 @@ pub struct SessionInfo {
     pub live_cells: usize,
     /// The settings in force.
     pub settings: Settings,
+    /// What its kernels cost together. This and the fields below come only from
+    /// [`sessions_with_usage`](crate::Manager::sessions_with_usage).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<SessionUsage>,
+    /// How long it has had no live cell; 0 while it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_ms: Option<u64>,
+    /// The kernels that it has started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernels: Option<Vec<KernelInfo>>,
+}
+
+/// What a session's kernels cost, with all that their cells started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SessionUsage {
+    /// Processor time since the kernels started.
+    pub cpu_ms: u64,
+    /// Memory in use now.
+    pub memory_bytes: u64,
+    /// The Python kernel and the processes that its cells started. JavaScript has none.
+    pub processes: usize,
+}
+
+/// One of a session's kernels.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KernelInfo {
+    /// The language of its cells.
+    pub language: Language,
+    /// Its process on the manager's host. A JavaScript kernel runs inside the manager, and has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
 }
 
 /// What a manager is and has.

@@ -106,6 +106,33 @@ impl Session {
         }
     }
 
+    /// Kills the processes that the session's ended cells left running, and resolves to their
+    /// number. Variables and threads stay. It is refused as busy while a Python cell is live.
+    pub fn sweep(&self) -> impl Future<Output = Result<usize>> + Send + use<> {
+        let found = self.manager.registry().sessions(Some(&self.name));
+        let core = found.iter().find(|core| !core.is_closing());
+        let begun = core.ok_or_else(|| self.unknown()).and_then(|core| {
+            let live = core.records(0);
+            if let Some(live) = live.iter().rfind(|it| it.language == Language::Python) {
+                let mut busy = Error::busy(live.snapshot());
+                busy.message = format!(
+                    "Cell {} is live, so no process was killed. Wait for it or stop it, then sweep again.",
+                    live.run_id
+                );
+                return Err(busy);
+            }
+            Ok(core.lane(Language::Python).with_kernel(|kernel| kernel.sweep()))
+        });
+        async move {
+            let Some(swept) = begun? else { return Ok(0) };
+            swept.await.map_err(|why| {
+                Error::unavailable(format!(
+                    "Some processes may still run, as {why}. Sweep again, or close the session."
+                ))
+            })
+        }
+    }
+
     /// Writes a file as a cell of the open session could, and returns its path. It blocks.
     #[doc(hidden)]
     pub fn write_file(&self, path: &str, bytes: &[u8]) -> Result<PathBuf> {

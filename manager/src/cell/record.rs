@@ -23,7 +23,7 @@ use crate::output::Output;
 use crate::services::Services;
 use crate::session::SessionCore;
 use crate::store::{Progress, SavedCell, Write};
-use crate::{Cause, Cell, CellState, Error, Notice, Result, Run, StatusItem, wording};
+use crate::{Cause, Cell, CellState, Error, Notice, Result, Run, StatusItem, end_log, wording};
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 
@@ -518,6 +518,10 @@ impl Record {
     }
 
     fn emit_end(&self) {
+        // A private manager's standard error belongs to its owner, who sees the cell anyway.
+        if self.services.store.is_some() {
+            end_log::write(&self.shown.lock());
+        }
         self.emit(|cell_id, run_id| EventKind::CellEnd {
             cell_id,
             run_id,

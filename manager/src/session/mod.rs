@@ -151,7 +151,8 @@ impl SessionCore {
             >= limits::UNACKNOWLEDGED_NOTICES
         {
             return Err(Error::limit(format!(
-                "This session has {} unacknowledged notices. Read them with notices, then ack them.",
+                "This session has {} unacknowledged notices. Read them with notices, then ack them; \
+                 or set ack on wait and stop, which then acknowledge their cell's notice.",
                 limits::UNACKNOWLEDGED_NOTICES
             )));
         }

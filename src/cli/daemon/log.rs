@@ -9,6 +9,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 
 use crate::cli::terminal;
+use crate::log_queue::LogQueue;
 
 const LOG_BYTES: u64 = 1024 * 1024;
 
@@ -16,7 +17,9 @@ const LOG_BYTES: u64 = 1024 * 1024;
 pub fn note(text: &str) {
     let mut time = String::new();
     let _ = SystemTime.format_time(&mut Writer::new(&mut time));
-    let _ = writeln!(io::stderr(), "{time}  INFO {}", terminal::safe_line(text));
+    let line = format!("{time}  INFO {}\n", terminal::safe_line(text));
+    let _ = LogQueue.write_all(line.as_bytes());
+    let _ = LogQueue.flush();
 }
 
 /// Points standard error at `path`. A full log first replaces the one before it.

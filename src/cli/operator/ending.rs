@@ -1,5 +1,6 @@
 //! `close` and `shutdown`, which end a session and the daemon.
 
+use cellkeep::ErrorKind;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::{Value, json};
@@ -47,6 +48,9 @@ pub async fn close(args: Close) -> Result<u8, Failure> {
 
 #[derive(clap::Args)]
 pub struct Shutdown {
+    /// Refuse new cells and let the live ones end first; a plain `shutdown` cuts that short
+    #[arg(long)]
+    drain: bool,
     #[command(flatten)]
     printer: Printer,
     #[command(flatten)]
@@ -65,10 +69,18 @@ pub async fn shutdown(args: Shutdown) -> Result<u8, Failure> {
         let link = daemon.link().await?;
         let pid = link.pid().and_then(Pid::from_raw);
         let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        match link.call::<Value>("shutdown", &json!({})).await {
-            Ok(_) | Err(Trouble::Lost) => daemon.disconnect(),
+        let method = if args.drain { "drain" } else { "shutdown" };
+        let loss = match link.call::<Value>(method, &json!({})).await {
+            Ok(_) | Err(Trouble::Lost) => None,
+            Err(trouble) if trouble.is_refusal(ErrorKind::Invalid) => {
+                return Err(Failure::new(
+                    "The daemon is of an older release, which cannot drain. It is still running.",
+                ));
+            }
+            Err(Trouble::Refused(loss)) => Some(loss),
             Err(trouble) => return Err(trouble.into()),
-        }
+        };
+        daemon.disconnect();
         if let Some(process) = process {
             let _ = rustix::io::retry_on_intr(|| {
                 poll(&mut [PollFd::new(&process, PollFlags::IN)], None)
@@ -80,6 +92,9 @@ pub async fn shutdown(args: Shutdown) -> Result<u8, Failure> {
                  stored and are lost. Make room in {:?}.",
                 managers.folder.path()
             )));
+        }
+        if let Some(loss) = loss {
+            return Err(loss.into());
         }
     }
     let text = || {

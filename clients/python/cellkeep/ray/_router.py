@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .._connection import CLOSED, Connection, Host
-from .._errors import DisconnectedError, Error, UnknownCellError, UnknownSessionError
+from .._errors import (
+    DisconnectedError,
+    Error,
+    UnavailableError,
+    UnknownCellError,
+    UnknownSessionError,
+)
 from .._loops import spawn
 from .._reports import Json
 from ._ledger import Account, Ledger, now_ms
@@ -47,7 +53,8 @@ class Router:
         self._unsure: set[Resident] = set()
         # From the cluster's number for a notice to its node's.
         self._origins: dict[int, tuple[Node, int]] = {}
-        self._is_closed = False
+        self._is_closed = self._is_draining = False
+        self._open_runs: set[asyncio.Event] = set()
 
     async def request(self, method: str, params: Json) -> Json:
         resident = None
@@ -66,12 +73,31 @@ class Router:
             case "list":
                 return await self._list(resident, params)
             case "session.list":
-                places = [(r.session, r.node) for r in self._residents.values() if r.is_open]
-                return {"sessions": [{"session": s, "node": n and n.id} for s, n in places]}
+                return await self._list_sessions(params)
+            case "drain":
+                return await self._drain()
+            case "run" | "session.open" if self._is_draining:
+                raise UnavailableError("The cluster is draining, so it takes no new cells.")
         assert resident
         match method:
             case "run":
-                return await self._run(resident, params)
+                self._open_runs.add(answered := asyncio.Event())
+                try:
+                    return await self._run(resident, params)
+                finally:
+                    self._open_runs.remove(answered)
+                    answered.set()
+            case "wait" | "stop" if params.get("ack"):
+                # The ledger must get the notice from its node before that may forget it.
+                cell = await self._ask_of_cell(resident, method, {**params, "ack": False})
+                if seq := cell.get("noticeSeq"):
+                    await self._ack([seq])
+                return cell
+            case "session.sweep":
+                if not resident.is_open:
+                    raise UnknownSessionError(f"No session {resident.session!r} is open.")
+                node = resident.node
+                return (node and await self._ask_if_alive(node, method, params)) or {"killed": 0}
             case "session.open" | "subscribe":
                 return await self._prepare(resident, method, params)
             case "session.close":
@@ -246,6 +272,27 @@ class Router:
         cells = list({cell["runId"]: cell for cell in cells}.values())
         cells.sort(key=lambda cell: ("kernelState" in cell, -cell["startedAtMs"]))
         return {"cells": cells[: params["limit"]]}
+
+    async def _list_sessions(self, params: Json) -> Json:
+        nodes = self._nodes.values() if params.get("usage") else ()
+        asked = (self._ask_if_alive(node, "session.list", params) for node in nodes)
+        parts = await asyncio.gather(*asked)
+        known = {entry["session"]: entry for part in parts for entry in part.get("sessions", ())}
+        places = [(r.session, r.node) for r in self._residents.values() if r.is_open]
+        entries = [{**known.get(s, {}), "session": s, "node": n and n.id} for s, n in places]
+        return {"sessions": entries}
+
+    async def _drain(self) -> Json:
+        """The nodes stay up until `close`, since one that ended by itself would count as lost."""
+        self._is_draining = True
+        for answered in list(self._open_runs):
+            await answered.wait()
+        for node in list(self._nodes.values()):
+            for cell in (await self._ask_if_alive(node, "list", {"all": True})).get("cells", ()):
+                if "kernelState" not in cell:
+                    with contextlib.suppress(Error):
+                        await node.connection.request("wait", {"cellId": cell["runId"]})
+        return {}
 
     async def _close_session(self, resident: Resident, params: Json) -> Json:
         async with resident.placing:

@@ -1,5 +1,6 @@
 //! The task that owns one kernel's sockets and follows its cells.
 
+mod host_pid;
 mod input;
 mod ladder;
 mod link;
@@ -20,7 +21,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    CellError, CellRequest, CellSink, Display, Ending, Outcome, Turn, Usage, Verdict,
+    CellError, CellRequest, CellSink, Census, Display, Ending, Outcome, Turn, Usage, Verdict,
 };
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -52,7 +53,8 @@ pub enum Command {
         eof: bool,
         reply: oneshot::Sender<Result<(), String>>,
     },
-    Usage(oneshot::Sender<Usage>),
+    Census(oneshot::Sender<Census>),
+    Sweep(oneshot::Sender<Result<usize, String>>),
     /// The reply is dropped when all is gone.
     Shutdown(oneshot::Sender<()>),
 }
@@ -124,7 +126,9 @@ struct Driver {
     stack_replies: Vec<oneshot::Sender<String>>,
     /// When to stop waiting for the interpreter's own account of its stack.
     stack_deadline: Option<Instant>,
-    usage_replies: VecDeque<oneshot::Sender<Usage>>,
+    usage_replies: VecDeque<oneshot::Sender<Census>>,
+    /// The keeper answers each request, in order.
+    sweep_replies: VecDeque<oneshot::Sender<Result<usize, String>>>,
     shutdown_reply: Option<oneshot::Sender<()>>,
 }
 
@@ -181,6 +185,7 @@ impl Driver {
             stack_replies: Vec::new(),
             stack_deadline: None,
             usage_replies: VecDeque::new(),
+            sweep_replies: VecDeque::new(),
             shutdown_reply: None,
         };
         let not_text = |_| io::Error::other("a path in its settings is not valid UTF-8");
@@ -274,7 +279,15 @@ impl Driver {
                     (false, _) => Err("the cell has ended".into()),
                 });
             }
-            Command::Usage(reply) => {
+            Command::Sweep(reply) if matches!(self.phase, Phase::Gone(_)) => _ = reply.send(Ok(0)),
+            Command::Sweep(_) if self.sweep_replies.len() >= QUEUED_COMMANDS => {}
+            Command::Sweep(reply) => {
+                let cell = self.cell.number - u64::from(self.cell.sink.is_some());
+                self.keeper.send(&ToKeeper::Clear { cell });
+                self.sweep_replies.push_back(reply);
+            }
+            Command::Census(reply) if matches!(self.phase, Phase::Gone(_)) => drop(reply),
+            Command::Census(reply) => {
                 self.usage_replies.retain(|reply| !reply.is_closed());
                 if self.usage_replies.is_empty() {
                     self.keeper.send(&ToKeeper::Usage);
@@ -381,6 +394,10 @@ impl Driver {
                 let line = format!("[cellkeep: the kernel's child processes were killed {why}]\n");
                 self.output.remark(self.cell.sink.as_deref(), &line);
             }
+            FromKeeper::WritesStopped(why) => {
+                let line = format!("[cellkeep: {why}; no file can be written until some go]\n");
+                self.output.remark(self.cell.sink.as_deref(), &line);
+            }
             FromKeeper::Dump(dump) => match self.sources.explain(&dump) {
                 Some(stack) => self.report_stack(&stack),
                 None => self.stack_replies.clear(),
@@ -388,9 +405,22 @@ impl Driver {
             FromKeeper::Usage {
                 cpu_ms,
                 memory_bytes,
+                processes,
+                kernel,
             } => {
+                let census = Census {
+                    usage: Usage::new(Duration::from_millis(cpu_ms), memory_bytes),
+                    processes,
+                    pid: (self.keeper_pidfd.as_ref().zip(kernel))
+                        .and_then(|(keeper, kernel)| host_pid::of_child(keeper, kernel)),
+                };
                 for reply in self.usage_replies.drain(..) {
-                    let _ = reply.send(Usage::new(Duration::from_millis(cpu_ms), memory_bytes));
+                    let _ = reply.send(census);
+                }
+            }
+            FromKeeper::Cleared(outcome) => {
+                if let Some(reply) = self.sweep_replies.pop_front() {
+                    let _ = reply.send(outcome);
                 }
             }
         }

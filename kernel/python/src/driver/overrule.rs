@@ -71,7 +71,7 @@ fn kill_children(keeper: &OwnedFd) -> io::Result<Vec<Process>> {
 }
 
 /// The id under which `/proc` shows a process. It fails once the process has been waited for.
-fn id_of(process: &OwnedFd) -> io::Result<u32> {
+pub fn id_of(process: &OwnedFd) -> io::Result<u32> {
     let facts = fs::read_to_string(format!("/proc/self/fdinfo/{}", process.as_raw_fd()))?;
     let id = facts.lines().find_map(|line| line.strip_prefix("Pid:"));
     let id = id.and_then(|id| id.trim().parse().ok());

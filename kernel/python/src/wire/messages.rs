@@ -56,6 +56,10 @@ pub enum ToKeeper {
     /// Have a signal handler write the stack, which needs no help from the interpreter.
     DumpStack,
     Usage,
+    /// Kill the processes that cells up to this one left behind. Answered by `Cleared`.
+    Clear {
+        cell: u64,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,13 +75,20 @@ pub enum FromKeeper {
     CheckpointDropped,
     /// The kernel's children went over this limit, and the kernel itself was spared.
     ChildrenKilled(DeathCause),
+    /// Writes to files fail until there is room again, for this reason.
+    WritesStopped(String),
     /// The kernel is gone, and so is every other process but the checkpoint.
     Died(Death),
     Dump(String),
     Usage {
         cpu_ms: u64,
         memory_bytes: u64,
+        processes: usize,
+        /// The kernel's id in the keeper's namespace.
+        kernel: Option<i32>,
     },
+    /// How many processes were killed, or why some still run.
+    Cleared(Result<usize, String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -99,6 +110,8 @@ pub enum DeathCause {
     Killed,
     MemoryLimit,
     ProcessLimit,
+    /// Its files went on growing after its writes had been stopped.
+    StorageLimit,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

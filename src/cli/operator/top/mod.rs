@@ -1,5 +1,6 @@
-//! `top`: a live view of every manager's cells.
+//! `top`: a live view of every manager's cells and sessions.
 
+mod sessions;
 mod view;
 
 use std::collections::{HashMap, HashSet};
@@ -22,6 +23,7 @@ use view::View;
 use super::cells::stop_one;
 use super::managers::{Listed, Listing, Managers, Scope};
 use super::peer::{Address, Peer};
+use super::sessions::list::{self, ListedSession};
 use crate::cli::Failure;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -31,16 +33,19 @@ const SETTLED_CELLS: usize = 30;
 /// What a request to a manager came to. None is awaited in turn, so a hung manager freezes nothing.
 enum News {
     Cells(Address, Listing),
+    Sessions(Address, Vec<ListedSession>),
     Portrait(String, Option<Box<Cell>>),
     Stopped(String),
 }
 
 struct Top<'a> {
     managers: &'a Managers,
+    session: Option<&'a str>,
     view: View,
     requests: FuturesUnordered<LocalBoxFuture<'a, News>>,
     listings: HashMap<Address, Listing>,
     being_listed: HashSet<Address>,
+    being_measured: HashSet<Address>,
     being_peeked: HashSet<String>,
 }
 
@@ -62,10 +67,12 @@ pub async fn run(scope: Scope) -> Result<u8, Failure> {
     let mut terminal = ManuallyDrop::new(ratatui::try_init()?);
     let top = Top {
         managers: &managers,
+        session: scope.session.as_deref(),
         view: View::default(),
         requests: FuturesUnordered::new(),
         listings: HashMap::new(),
         being_listed: HashSet::new(),
+        being_measured: HashSet::new(),
         being_peeked: HashSet::new(),
     };
     let outcome = tokio::select! {
@@ -108,9 +115,11 @@ impl Top<'_> {
 
     async fn refresh(&mut self) {
         let (managers, peers) = (self.managers, self.managers.running().await);
-        self.listings
-            .retain(|address, _| peers.iter().any(|peer| peer.address == *address));
+        let is_running = |address: &Address| peers.iter().any(|peer| peer.address == *address);
+        self.listings.retain(|address, _| is_running(address));
+        self.view.sessions.retain(is_running);
         for peer in peers {
+            self.measure(peer.address.clone());
             let address = peer.address.clone();
             if self.being_listed.insert(address.clone()) {
                 let listing = managers.list_one(peer, SETTLED_CELLS);
@@ -122,6 +131,14 @@ impl Top<'_> {
             }
         }
         self.peek();
+    }
+
+    fn measure(&mut self, address: Address) {
+        if self.being_measured.insert(address.clone()) {
+            let listing = list::of_one(Peer::at(address.clone()), self.session);
+            let news = listing.map(|listing| News::Sessions(address, listing.sessions));
+            self.requests.push(news.boxed_local());
+        }
     }
 
     fn peek(&mut self) {
@@ -146,6 +163,10 @@ impl Top<'_> {
                 if self.view.lacks_portrait() {
                     self.peek();
                 }
+            }
+            News::Sessions(address, sessions) => {
+                self.being_measured.remove(&address);
+                self.view.sessions.show(address, sessions);
             }
             News::Portrait(run_id, cell) => {
                 self.being_peeked.remove(&run_id);

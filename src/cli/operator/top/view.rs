@@ -9,6 +9,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState, Wrap};
 
+use super::sessions::SessionPane;
 use crate::cli::operator::managers::{Listed, Listing};
 use crate::cli::operator::printer::{self, Tone};
 use crate::cli::operator::table::{self, CPU, HEADINGS, SESSION, STATE};
@@ -20,6 +21,7 @@ const KEYS: &str = "↑↓ select   s stop   t stack   PgUp PgDn scroll   q quit
 pub struct View {
     pub message: String,
     pub wants_stack: bool,
+    pub sessions: SessionPane,
     listing: Listing,
     /// A run id. If its cell goes, nothing is selected: a stop must not land on a neighbour.
     selection: Option<String>,
@@ -111,7 +113,11 @@ impl View {
             .iter()
             .filter(|listed| !listed.cell.is_settled())
             .count();
-        let title = Line::from(format!("cellkeep top   live cells: {live}")).bold();
+        let open = self.sessions.count();
+        let title = format!("cellkeep top   live cells: {live}   sessions: {open}");
+        let title = Line::from(title).bold();
+        let Rect { width, height, .. } = frame.area();
+        let sessions = self.sessions.lines(usize::from(height / 8), width.into());
         let troubles = self
             .listing
             .unreachable
@@ -119,14 +125,16 @@ impl View {
             .map(|why| Line::styled(safe_line(why), style(Tone::Bad)));
         let heading: Vec<_> = [title].into_iter().chain(troubles.take(3)).collect();
         let rows = (cells.len() + 1).min(usize::from(frame.area().height / 2).max(2));
-        let [top, list, pane, message, keys] = frame.area().layout(&Layout::vertical([
+        let [top, list, pane, busiest, message, keys] = frame.area().layout(&Layout::vertical([
             Constraint::Length(heading.len() as u16),
             Constraint::Length(rows as u16),
             Constraint::Fill(1),
+            Constraint::Length(sessions.len() as u16),
             Constraint::Length(1),
             Constraint::Length(1),
         ]));
         frame.render_widget(Paragraph::new(heading), top);
+        frame.render_widget(Paragraph::new(sessions), busiest);
         self.draw_cells(frame, list);
         self.draw_portrait(frame, pane);
         frame.render_widget(

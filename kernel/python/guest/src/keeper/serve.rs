@@ -1,5 +1,6 @@
 //! The keeper's loop.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
@@ -121,7 +122,8 @@ impl<'a> Keeper<'a> {
             ToKeeper::Promote => self.promote(),
             ToKeeper::AskStack => self.signal_cell(self.board.started.load(SeqCst), STACK_SIGNAL),
             ToKeeper::DumpStack => self.manager.tell(&FromKeeper::Dump(self.dump_stack())),
-            ToKeeper::Usage => self.manager.tell(&usage()),
+            ToKeeper::Usage => self.manager.tell(&self.usage()),
+            ToKeeper::Clear { cell } => self.manager.tell(&FromKeeper::Cleared(self.clear(cell))),
         }
     }
 
@@ -257,6 +259,7 @@ impl<'a> Keeper<'a> {
         match finding {
             Finding::Within => {}
             Finding::HeapFull => self.signal_cell(self.board.started.load(SeqCst), RESERVE_SIGNAL),
+            Finding::WritesStopped(why) => self.manager.tell(&FromKeeper::WritesStopped(why)),
             Finding::CheckpointTooCostly => {
                 if let Some(pid) = checkpoint {
                     forget_checkpoint(self.board, pid);
@@ -327,6 +330,64 @@ impl<'a> Keeper<'a> {
         }
     }
 
+    /// The live descendants other than the kernel and its checkpoints.
+    fn leftovers(&self) -> Vec<Process> {
+        let is_copying = || self.board.order.load(SeqCst) != self.board.parked.load(SeqCst);
+        let was_copying = is_copying();
+        let mut found = tree::families(tree::own_children(), WALK);
+        let may_be_copying = was_copying || is_copying();
+        let spared = [self.kernel, self.checkpoint()];
+        let kernel = self.kernel.and_then(Process::read);
+        // A checkpoint that was forked a moment ago has neither its name nor its place on the board.
+        let is_new_copy = |process: &Process| {
+            may_be_copying
+                && process.cpu_ticks == 0
+                && kernel.as_ref().map(Process::command_line) == Some(process.command_line())
+        };
+        found.retain(|process| {
+            let is_copy =
+                process.is_ours() && (process.is_named_checkpoint || is_new_copy(process));
+            process.alive && !is_copy && !spared.contains(&Some(process.pid))
+        });
+        found
+    }
+
+    fn clear(&self, last_cell: u64) -> Result<usize, String> {
+        let deadline = Instant::now() + SWEEPS * SWEEP_PATIENCE;
+        let mut killed = HashSet::new();
+        loop {
+            let victims = self.leftovers();
+            if victims.is_empty() {
+                return Ok(killed.len());
+            }
+            // This is read after the list, so that the list holds nothing of a later cell's.
+            if self.board.started.load(SeqCst) > last_cell {
+                return Err("a new cell has started".into());
+            }
+            if Instant::now() > deadline {
+                return Err("they are slow to end, or new ones keep coming".into());
+            }
+            for victim in victims {
+                os::kill(victim.pid, libc::SIGKILL);
+                killed.insert(victim.pid);
+            }
+            tree::pause(Duration::from_millis(1));
+        }
+    }
+
+    fn usage(&self) -> FromKeeper {
+        let descendants = tree::families(tree::own_children(), WALK);
+        // The keeper's own figure includes every process that it has buried.
+        let keeper = Process::read(os::pid());
+        let ticks: u64 = descendants.iter().chain(&keeper).map(|p| p.cpu_ticks).sum();
+        FromKeeper::Usage {
+            cpu_ms: ticks * 1000 / rustix::param::clock_ticks_per_second(),
+            memory_bytes: descendants.iter().map(|p| Memory::of(p).share).sum(),
+            processes: self.leftovers().len() + usize::from(self.kernel.is_some()),
+            kernel: self.kernel,
+        }
+    }
+
     fn dump_stack(&self) -> String {
         if !self.board.is_running() {
             return String::new();
@@ -353,15 +414,4 @@ fn forget_checkpoint(board: &Board, pid: i32) {
     let _ = board
         .checkpoint_pid
         .compare_exchange(pid, 0, SeqCst, SeqCst);
-}
-
-fn usage() -> FromKeeper {
-    let descendants = tree::families(tree::own_children(), WALK);
-    // The keeper's own figure includes every process that it has buried.
-    let keeper = Process::read(os::pid());
-    let ticks: u64 = descendants.iter().chain(&keeper).map(|p| p.cpu_ticks).sum();
-    FromKeeper::Usage {
-        cpu_ms: ticks * 1000 / rustix::param::clock_ticks_per_second(),
-        memory_bytes: descendants.iter().map(|p| Memory::of(p).share).sum(),
-    }
 }

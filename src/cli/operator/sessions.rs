@@ -1,0 +1,95 @@
+//! The commands about whole sessions.
+
+mod events;
+pub mod list;
+
+use cellkeep::ErrorKind;
+use futures::future::join_all;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::EXITS;
+use super::eval::folder_session;
+use super::link::Trouble;
+use super::managers::Scope;
+use super::peer::Peer;
+use super::printer::{Printer, remark};
+use crate::cli::Failure;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the open sessions of the daemon and of your private managers, and what they cost
+    ///
+    /// The figures include the processes that ended cells left running, which `sweep` kills.
+    #[command(after_help = EXITS)]
+    Sessions(Args),
+    /// Kill the processes that a session's ended cells left running; its variables stay
+    ///
+    /// Without -s it takes the current folder's session. It sweeps that name in every manager.
+    #[command(after_help = EXITS)]
+    Sweep(Args),
+    /// Print cells' starts, detaches and ends as they happen, until Ctrl-C
+    ///
+    /// With --json, it prints every event of the protocol, output included, one a line.
+    #[command(after_help = "Exit codes: 1 it could not go on, 2 bad usage, 130 Ctrl-C.")]
+    Events(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    printer: Printer,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<u8, Failure> {
+        match self {
+            Self::Sessions(args) => sessions(args).await,
+            Self::Sweep(args) => sweep(args).await,
+            Self::Events(args) => events::run(args).await,
+        }
+    }
+}
+
+async fn sessions(Args { printer, scope }: Args) -> Result<u8, Failure> {
+    let peers = scope.managers()?.running().await;
+    let listing = list::of_all(peers, scope.session.as_deref()).await;
+    printer.show(&listing, || listing.text()).await?;
+    for why in &listing.unreachable {
+        remark(why).await;
+    }
+    Ok(u8::from(!listing.unreachable.is_empty()))
+}
+
+async fn sweep(Args { printer, scope }: Args) -> Result<u8, Failure> {
+    #[derive(Deserialize)]
+    struct Swept {
+        killed: usize,
+    }
+    let session = scope.session.clone().map_or_else(folder_session, Ok)?;
+    let (mut killed, mut troubles) = (None, Vec::new());
+    let peers = scope.managers()?.running().await;
+    let params = json!({ "session": session });
+    let ask = async |mut peer: Peer| peer.ask("session.sweep", params.clone()).await;
+    for outcome in join_all(peers.into_iter().map(ask)).await {
+        match outcome {
+            Ok(Swept { killed: more }) => *killed.get_or_insert(0) += more,
+            Err(Trouble::Absent | Trouble::Lost) => {}
+            Err(trouble) if trouble.is_refusal(ErrorKind::UnknownSession) => {}
+            Err(trouble) => troubles.push(Failure::from(trouble).message),
+        }
+    }
+    if !troubles.is_empty() {
+        return Err(Failure::new(troubles.join("\n")));
+    }
+    let killed = killed.ok_or_else(|| {
+        Failure::new(format!(
+            "No session {session:?} is open. `cellkeep sessions` shows those that are."
+        ))
+    })?;
+    let text = || format!("Processes killed: {killed}. The variables are kept.\n");
+    printer.show(&json!({ "killed": killed }), text).await?;
+    Ok(0)
+}

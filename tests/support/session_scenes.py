@@ -1,0 +1,52 @@
+"""What a manager and a cluster must both do. As a program, it is a Ray driver of one node."""
+
+import os
+import sys
+from pathlib import Path
+
+import cellkeep
+import pytest
+
+from support.python_client import ASLEEP
+
+
+def use_every_part(manager):
+    session = manager.session("a")
+    session.run("import subprocess; x = 42; child = subprocess.Popen(['sleep', '120'])")
+    (info,) = manager.usage()
+    assert (info.session, info.usage.processes, info.kernels[0].language) == ("a", 2, "py")
+    assert session.sweep() == 1
+    assert session.wait(session.run("x", timeout=0).run_id, ack=True).value == "42"
+    assert session.stop(session.run(ASLEEP, timeout=0).run_id, ack=True).notice_seq == 2
+    assert manager.status().pending_notices == 0
+
+    last = Path.cwd() / "last"
+    session.run(f"import time; time.sleep(0.3); open({str(last)!r}, 'w').close()", timeout=0)
+    manager.drain()
+    assert last.exists()
+    with pytest.raises(cellkeep.DisconnectedError):
+        session.run("1")
+
+
+def main():
+    import ray
+    import ray.cluster_utils
+    from cellkeep.ray import Cluster
+
+    from support.ray_scenes import NODE, raise_loopback
+
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", "Run test_sessions.py."
+    if "--raise-loopback" in sys.argv:
+        raise_loopback()
+    nodes = ray.cluster_utils.Cluster()
+    try:
+        nodes.add_node(include_dashboard=False, **NODE)
+        ray.init(address=nodes.address)
+        use_every_part(Cluster(workspace=str(Path.cwd())))
+    finally:
+        ray.shutdown()
+        nodes.shutdown()
+
+
+if __name__ == "__main__":
+    main()
