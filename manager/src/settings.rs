@@ -132,6 +132,8 @@ settings! {
     memory_mb: u64 = Count,
     /// A Python kernel's processes (default 256)
     max_processes: u32 = Count,
+    /// A session's temporary files in MiB (default 16384)
+    temp_mb: u64 = Count,
     /// Bytes shown from the start of long output (default 20480; 4096 under MCP)
     head_bytes: usize = Count,
     /// Bytes shown from the end of long output (default 51200; 12288 under MCP)

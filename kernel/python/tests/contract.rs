@@ -43,6 +43,7 @@ async fn launch() -> (Box<dyn Kernel>, TempDir) {
             network: false,
             memory_mb: 1024,
             max_processes: 16,
+            temp_mb: 1024,
         },
         python: None,
         rollback: true,

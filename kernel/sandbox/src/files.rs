@@ -8,6 +8,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{Mode, OFlags, mkdirat, openat, readlinkat};
 use rustix::io::Errno;
@@ -15,18 +16,27 @@ use rustix::io::Errno;
 use crate::paths::{Route, open_real, within};
 use crate::policy::GIT_CONTROLS;
 use crate::system::SYSTEM;
+use crate::tally::{ENTRY_BYTES, Tally};
 use crate::{Level, Policy};
 
 /// Here these would be the manager's own.
 const PROCESS_VIEWS: [&str; 2] = ["/proc", "/dev/fd"];
 /// Opening a FIFO or a terminal must neither wait nor take effect.
 const HARMLESS: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY);
+/// Small writes need no count of the scratch folder.
+const FIRST_CREDIT: u64 = 256 * 1024;
+/// Python fills the folder too, so it is counted anew this often on the way to its limit.
+const COUNTS: u64 = 16;
 
 /// The files of one policy. Calls block, and no descriptor is held between them.
 ///
 /// A relative path starts at the workspace, and `local://` at the scratch folder.
 #[derive(Debug, Clone)]
-pub struct Files(Arc<Policy>);
+pub struct Files {
+    policy: Arc<Policy>,
+    /// The bytes that may go into the scratch folder before it is counted again.
+    credit: Arc<AtomicU64>,
+}
 
 /// Why a file could not be used. A denial names the setting that would allow it.
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +57,10 @@ enum Fault {
 
 impl Files {
     pub fn new(policy: &Policy) -> Self {
-        Self(Arc::new(policy.clone()))
+        Self {
+            policy: Arc::new(policy.clone()),
+            credit: Arc::new(FIRST_CREDIT.into()),
+        }
     }
 
     /// Opens a regular file to read.
@@ -118,8 +131,8 @@ impl Files {
         action: impl FnOnce(&Path) -> Result<T, Fault>,
     ) -> Result<T, FileError> {
         let path = match given.to_str().and_then(|all| all.strip_prefix("local://")) {
-            Some(name) => self.0.scratch.join(name.trim_start_matches('/')),
-            None => self.0.on_host(self.0.workspace.join(given)),
+            Some(name) => self.policy.scratch.join(name.trim_start_matches('/')),
+            None => self.policy.on_host(self.policy.workspace.join(given)),
         };
         action(&path).map_err(|fault| FileError::new(given, fault))
     }
@@ -133,6 +146,9 @@ impl Files {
     fn put(&self, path: &Path, bytes: &[u8], how: OFlags) -> Result<PathBuf, Fault> {
         let real = Route::follow(path)?.real;
         self.allow_write(&real)?;
+        if self.policy.is_scratch(&real) {
+            self.claim_room(&real, bytes.len() as u64, how)?;
+        }
         let (parent, name) = real.parent().zip(real.file_name()).ok_or(Errno::ISDIR)?;
         let folder = self.make_folder(parent)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -142,6 +158,32 @@ impl Files {
             opened => regular(opened?)?.write_all(bytes)?,
         }
         Ok(real)
+    }
+
+    /// Refuses a write that would take the scratch folder past its limit.
+    fn claim_room(&self, real: &Path, bytes: u64, how: OFlags) -> Result<(), Fault> {
+        let held = real.symlink_metadata().ok().map(|file| file.len());
+        let growth = match held {
+            None => bytes.max(ENTRY_BYTES),
+            Some(held) if how == OFlags::TRUNC => bytes.saturating_sub(held),
+            Some(_) => bytes,
+        };
+        let spend = |credit: u64| credit.checked_sub(growth);
+        if self.credit.fetch_update(Relaxed, Relaxed, spend).is_ok() {
+            return Ok(());
+        }
+        let limit = self.policy.temp_mb.saturating_mul(1 << 20);
+        let used = Tally::new(&self.policy.scratch, limit).finish();
+        let Some(room) = limit.checked_sub(used.saturating_add(growth)) else {
+            let reason = format!(
+                "the session's temporary files would pass `tempMb` ({} MiB). Empty some with \
+                 write(path, ''), or ask the user to raise the setting",
+                self.policy.temp_mb
+            );
+            return Err(Fault::Unfit(Errno::DQUOT, reason));
+        };
+        self.credit.store(room.min(limit / COUNTS), Relaxed);
+        Ok(())
     }
 
     fn unfollowed(&self, path: &Path) -> Result<OwnedFd, Fault> {
@@ -154,7 +196,7 @@ impl Files {
 
     /// A handle that tells what `real` is. The folders above a grant may be looked at too.
     fn entry(&self, real: &Path, flags: OFlags) -> Result<OwnedFd, Fault> {
-        let mut grants = (self.0.writable().chain(&self.0.read)).chain(&SYSTEM.readable);
+        let mut grants = (self.policy.writable().chain(&self.policy.read)).chain(&SYSTEM.readable);
         if !grants.any(|grant| grant.starts_with(real)) {
             self.allow_read(real)?;
         }
@@ -186,7 +228,7 @@ impl Files {
     }
 
     fn open_judged(&self, real: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-        if self.0.level == Level::Off {
+        if self.policy.level == Level::Off {
             // This level also serves hosts that lack `openat2`.
             let flags = flags | OFlags::CLOEXEC;
             return Ok(rustix::fs::open(real, flags, Mode::empty())?);
@@ -195,16 +237,16 @@ impl Files {
     }
 
     fn allow_read(&self, real: &Path) -> Result<(), Fault> {
-        self.allow(real, "read", self.0.may_read(real))
+        self.allow(real, "read", self.policy.may_read(real))
     }
 
     fn allow_write(&self, real: &Path) -> Result<(), Fault> {
-        self.allow(real, "write", self.0.may_write(real))?;
-        let controls_git = self.0.writable().any(|root| {
+        self.allow(real, "write", self.policy.may_write(real))?;
+        let controls_git = self.policy.writable().any(|root| {
             let git = root.join(".git");
             real == git || within(real, GIT_CONTROLS.map(|name| git.join(name)))
         });
-        if controls_git && self.0.level != Level::Off {
+        if controls_git && self.policy.level != Level::Off {
             return Err(Fault::Denied(
                 "the sandbox keeps git's hooks and config read-only".into(),
             ));
@@ -213,9 +255,9 @@ impl Files {
     }
 
     fn allow(&self, real: &Path, setting: &str, granted: bool) -> Result<(), Fault> {
-        if self.0.level == Level::Off {
+        if self.policy.level == Level::Off {
             Ok(())
-        } else if self.0.hides(real) || within(real, PROCESS_VIEWS) {
+        } else if self.policy.hides(real) || within(real, PROCESS_VIEWS) {
             Err(Fault::Denied(
                 "the sandbox keeps cellkeep's own files and processes out of reach".into(),
             ))

@@ -26,6 +26,7 @@ mod question;
 mod rules;
 mod system;
 mod tainted;
+mod tally;
 mod view;
 
 use std::fmt::Display;
@@ -40,6 +41,7 @@ pub use level::Level;
 pub use namespaces::{Outline, Outlined, fork_keeper};
 pub use plan::Plan;
 pub use policy::{Policy, refuse_planted_link};
+pub use tally::Tally;
 pub use view::ReadOnlyView;
 
 /// Why confinement was refused: the cause, then the remedy.

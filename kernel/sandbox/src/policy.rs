@@ -30,6 +30,8 @@ pub struct Policy {
     pub network: bool,
     pub memory_mb: u64,
     pub max_processes: u32,
+    /// The most that the scratch folder may hold.
+    pub temp_mb: u64,
 }
 
 impl Policy {
@@ -113,7 +115,7 @@ impl Policy {
         }
     }
 
-    fn is_scratch(&self, real: &Path) -> bool {
+    pub(crate) fn is_scratch(&self, real: &Path) -> bool {
         real.starts_with(&self.scratch)
     }
 

@@ -38,6 +38,7 @@ pub(crate) struct Resolved {
     python: Option<PathBuf>,
     memory_mb: Option<u64>,
     max_processes: u32,
+    temp_mb: u64,
     parallel_width: u32,
 }
 
@@ -105,6 +106,7 @@ impl Resolved {
                 1,
                 1 << 22,
             )?,
+            temp_mb: within("tempMb", given.temp_mb.unwrap_or(16_384), 1, most_mb)?,
             parallel_width: within("parallelWidth", given.parallel_width.unwrap_or(4), 1, 256)?,
         };
         if resolved.level != Ok(Level::Off) {
@@ -170,6 +172,7 @@ impl Resolved {
             network: self.network,
             memory_mb: self.memory_mb.unwrap_or(usual_memory_mb),
             max_processes: self.max_processes,
+            temp_mb: self.temp_mb,
         };
         policy
             .check()
@@ -211,6 +214,7 @@ impl Resolved {
             python: self.python.clone(),
             memory_mb: self.memory_mb,
             max_processes: Some(self.max_processes),
+            temp_mb: Some(self.temp_mb),
             head_bytes: Some(self.output.head_bytes),
             tail_bytes: Some(self.output.tail_bytes),
             max_columns: Some(self.output.max_columns),

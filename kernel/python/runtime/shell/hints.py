@@ -56,9 +56,20 @@ def _for_limit(error: BaseException, host: Host) -> str | None:
             f"the `maxProcesses` setting is {host.max_processes}, and counts the kernel and each "
             "child until it is waited for. End some; `reset` ends them all."
         )
+    if number == errno.EFBIG and _are_writes_stopped():
+        return (
+            "no file can be written while those in $TMPDIR pass `tempMb`, or those in memory pass "
+            "`memoryMb`. Delete or close some and wait a second, or else ask the user."
+        )
     if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
         return "threads are bounded by `maxProcesses`, and their stacks by `memoryMb`. Use a pool."
     return None
+
+
+def _are_writes_stopped() -> bool:
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_FSIZE)[0] == 0
 
 
 def _for_denial(error: BaseException, host: Host, confinement: str) -> str | None:

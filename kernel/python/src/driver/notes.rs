@@ -65,6 +65,9 @@ pub fn excess(limit: DeathCause, limits: Limits) -> String {
         DeathCause::MemoryLimit => {
             format!("for using more than memoryMb ({} MiB)", limits.memory_mb)
         }
+        DeathCause::StorageLimit => {
+            "for filling temporary files far past tempMb, or files in memory past memoryMb".into()
+        }
         _ => format!(
             "for having more processes or threads than maxProcesses ({}) allows",
             limits.max_processes

@@ -4,8 +4,9 @@
 
 use std::time::{Duration, Instant};
 
-use cellkeep_sandbox::THREAD_ALLOWANCE;
+use cellkeep_sandbox::{Plan, THREAD_ALLOWANCE};
 
+use super::storage::Storage;
 use super::tree::{self, Process};
 use crate::os::{field, read_proc};
 use crate::wire::DeathCause;
@@ -35,12 +36,15 @@ pub enum Finding {
     HeapFull,
     /// The cell fits, but not beside the pages that only its checkpoint still holds.
     CheckpointTooCostly,
+    /// Writes to files fail from now on, for this reason.
+    WritesStopped(String),
     Over(DeathCause),
 }
 
 pub struct Watch {
     memory_bytes: u64,
     max_processes: usize,
+    storage: Storage,
     next_look: Instant,
     interval: Duration,
     alert_until: Instant,
@@ -51,11 +55,12 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(memory_mb: u64, max_processes: u32) -> Self {
+    pub fn new(plan: &Plan) -> Self {
         let now = Instant::now();
         Self {
-            memory_bytes: memory_mb.saturating_mul(1 << 20),
-            max_processes: max_processes as usize,
+            memory_bytes: plan.memory_mb.saturating_mul(1 << 20),
+            max_processes: plan.max_processes as usize,
+            storage: Storage::new(plan),
             next_look: now + CLOSE,
             interval: CLOSE,
             alert_until: now + ALERT,
@@ -83,6 +88,13 @@ impl Watch {
         let (live, parked) = self.survey(checkpoint);
         let finding = match self.count_and_weigh(&live, parked.as_ref()) {
             Finding::Within => self.sound(live.iter().find(|p| Some(p.pid) == running)),
+            urgent => urgent,
+        };
+        let finding = match finding {
+            Finding::Within => {
+                let all: Vec<_> = live.iter().chain(&parked).collect();
+                self.storage.look(&all, running.is_some())
+            }
             urgent => urgent,
         };
         self.interval = self.pace(&live, running.is_some());
@@ -162,7 +174,7 @@ impl Watch {
         let alone = matches!(live, [kernel] if kernel.threads == 1);
         if working && live.len() > 1 {
             CLOSE
-        } else if working || Instant::now() < self.alert_until {
+        } else if working || self.storage.is_unfinished() || Instant::now() < self.alert_until {
             STEADY
         } else if cell_running {
             CELL_ASLEEP.min(self.interval * 2)

@@ -7,6 +7,7 @@
 mod freezer;
 mod limits;
 mod serve;
+mod storage;
 mod tracee;
 mod tree;
 mod waits;
@@ -115,7 +116,7 @@ fn start_kernel(
     // With "cellkeep" in its name, `pkill -9 cellkeep` would end it before it had ended the rest.
     let _ = rustix::thread::set_name(c"kernel-keeper");
     let served = cage.supervise().map_err(io::Error::other).and_then(|()| {
-        let watch = limits::Watch::new(plan.memory_mb, plan.max_processes);
+        let watch = limits::Watch::new(&plan);
         let board = Board::map(board_file)?;
         serve::Keeper::new(manager, board, kernel, dump_reader, watch)?.serve(freezer);
         Ok(())
