@@ -114,7 +114,7 @@ def test_send_feeds_text_a_pipe_and_the_end_of_input(cli):
     cli.run("send", run_id, "-", input="c\nd")
     assert cli.json("send", run_id, "--eof") == {}
     assert cli.json("wait", run_id)["value"] == repr("a\nbc\nd")
-    assert "has ended" in cli.run("send", run_id, "late", exits=2).stderr
+    assert "has ended" in cli.run("send", run_id, "late", exits=1).stderr
 
 
 def test_a_notice_stays_until_it_is_acknowledged(cli):
@@ -192,7 +192,7 @@ def test_a_frozen_manager_is_named_and_holds_up_no_other(cli, serve):
     hidden = stuck.js(ASLEEP["js"], timeout=0)["runId"]
     first, second = (healthy.js(ASLEEP["js"], session=name, timeout=0)["runId"] for name in "ab")
     with frozen(stuck.process.pid):
-        listing = cli.json("ps")
+        listing = cli.json("ps", exits=1)
         assert run_ids(listing) == {first, second}
         assert f"process id {stuck.process.pid} does not answer" in listing["unreachable"][0]
         assert cli.json("stop", first)["state"] == "cancelled"

@@ -1,5 +1,6 @@
 """`cellkeep doctor`."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -57,3 +58,36 @@ def test_a_damaged_store_fails(cli):
     cli.state_dir.mkdir()
     cli.store.write_text("not a database, " * 100)
     assert str(cli.store) in findings(cli.json("doctor", exits=1), "failed")["daemon"]
+
+
+def test_a_server_table_that_would_stop_the_daemon_fails(cli, tmp_path):
+    (file := tmp_path / "config.toml").write_text("[mcp.x]\ncomand = 'server'")
+    report = cli.json("doctor", "--config", file, exits=1)
+    assert "comand is unknown" in findings(report, "failed")["MCP servers"]
+
+
+def test_settings_that_changed_since_the_daemon_started_are_named(cli, tmp_path):
+    (file := tmp_path / "config.toml").write_text("timeout = 5\nnetwork = false\nspill_mb = 9")
+    cli.serve("--config", file, "--memory-mb", 900)
+    assert "daemon's settings" not in findings(cli.json("doctor"), "warning")
+    file.write_text("timeout = 6\nspill_mb = 9\n[mcp.x]\ncommand = 'server'")
+    said = findings(cli.json("doctor"), "warning")["daemon's settings"]
+    assert "started: mcp.x, network, timeout;" in said
+
+
+def test_a_confined_cell_tries_imports_and_a_write(cli, workspace):
+    fine = findings(cli.json("doctor"), "ok")
+    assert fine["imports"] == "a cell imported ssl, sqlite3, numpy"
+    assert "wrote a file" in fine["workspace write"]
+    assert list(workspace.iterdir()) == []
+
+
+def test_a_package_that_the_sandbox_hides_fails(cli, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "numpy").mkdir()
+    (packages / "numpy/__init__.py").write_text(f"open({str(tmp_path / 'outside')!r}).close()")
+    (tmp_path / "outside").touch()
+    report = cli.json("doctor", "--python", tmp_path / "venv", exits=1)
+    assert "import numpy" in findings(report, "failed")["imports"]
+    cli.run("doctor", "--python", tmp_path / "venv", "--read", tmp_path / "outside")

@@ -1,6 +1,8 @@
 //! Settings from flags, the environment and the config file, in that order of precedence.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +14,13 @@ use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use serde_json::{Map, Value};
 
-use super::Failure;
+use super::{Failure, duration};
+
+/// It governs the command line alone, so it is not among the manager's settings.
+const AUTO_START: &str = "auto_start";
+
+/// Is given each fault in the settings, and returns it if it is to end the command.
+type OnFault<'a> = &'a mut dyn FnMut(Failure) -> Result<(), Failure>;
 
 /// `--config`, and a flag for every setting or, without `ALL`, only for `--state-dir`.
 #[derive(Debug, Clone, Default)]
@@ -29,6 +37,10 @@ pub struct Config {
     pub file: Option<PathBuf>,
     /// The file's `[mcp.NAME]` tables, which may hold credentials.
     pub mcp: toml::Table,
+    /// Whether `auto_start` is false, so that `eval` may not start a daemon.
+    pub forbids_auto_start: bool,
+    /// A digest of each of the file's entries, by which a change shows without the value.
+    pub digests: BTreeMap<String, u64>,
 }
 
 impl Config {
@@ -50,25 +62,26 @@ pub fn warn_of_unset(setting: &str, names: &[String]) {
 }
 
 impl<const ALL: bool> SettingsArgs<ALL> {
+    /// A command without `ALL` starts nothing, and a typo must not keep it from stopping a cell.
     pub fn load(&self) -> Result<Config, Failure> {
-        let mut config = read_file(self.config.as_deref())?;
-        for field in FIELDS {
-            let variable = format!("CELLKEEP_{}", field.name.to_uppercase());
-            if let Some(text) = std::env::var_os(&variable).filter(|text| !text.is_empty()) {
-                let text = text
-                    .into_string()
-                    .map_err(|_| Failure::usage(format!("{variable} is not UTF-8.")))?;
-                let words = match field.kind {
-                    FieldKind::Paths => text
-                        .split(':')
-                        .filter(|path| !path.is_empty())
-                        .map(Into::into)
-                        .collect(),
-                    _ => vec![text],
-                };
-                config.settings =
-                    one(field, &variable, from_words(field, &words))?.or(config.settings);
+        let on_fault: OnFault = &mut |fault| {
+            if ALL {
+                return Err(fault);
             }
+            Failure::new(format!("warning: {} Going on without it.", fault.message)).report();
+            Ok(())
+        };
+        let mut config = read_file(self.config.as_deref(), on_fault)?;
+        for field in FIELDS {
+            match from_environment(field) {
+                Ok(given) => config.settings = given.or(config.settings),
+                Err(fault) => on_fault(fault)?,
+            }
+        }
+        match auto_start_from_environment() {
+            Ok(Some(is_allowed)) => config.forbids_auto_start = !is_allowed,
+            Ok(None) => {}
+            Err(fault) => on_fault(fault)?,
         }
         for (field, words) in &self.flags {
             config.settings = one(
@@ -81,6 +94,11 @@ impl<const ALL: bool> SettingsArgs<ALL> {
         Ok(config)
     }
 
+    /// Whether the command line itself gives this setting.
+    pub fn has_flag(&self, name: &str) -> bool {
+        self.flags.iter().any(|(field, _)| field.name == name)
+    }
+
     fn fields() -> impl Iterator<Item = &'static Field> {
         FIELDS
             .iter()
@@ -88,7 +106,42 @@ impl<const ALL: bool> SettingsArgs<ALL> {
     }
 }
 
-fn read_file(given: Option<&Path>) -> Result<Config, Failure> {
+/// The name and the value of a setting's variable, if it is set.
+fn variable(setting: &str) -> Result<Option<(String, String)>, Failure> {
+    let name = format!("CELLKEEP_{}", setting.to_uppercase());
+    let text = std::env::var_os(&name).filter(|text| !text.is_empty());
+    match text.map(OsString::into_string).transpose() {
+        Ok(text) => Ok(text.map(|text| (name, text))),
+        Err(_) => Err(Failure::usage(format!("{name} is not UTF-8."))),
+    }
+}
+
+fn from_environment(field: &Field) -> Result<Settings, Failure> {
+    let Some((name, text)) = variable(field.name)? else {
+        return Ok(Settings::default());
+    };
+    let words = match field.kind {
+        FieldKind::Paths => text
+            .split(':')
+            .filter(|path| !path.is_empty())
+            .map(Into::into)
+            .collect(),
+        _ => vec![text],
+    };
+    one(field, &name, from_words(field, &words))
+}
+
+fn auto_start_from_environment() -> Result<Option<bool>, Failure> {
+    let read = |(name, text): (String, String)| switch(&text).ok_or_else(|| not_a_switch(&name));
+    variable(AUTO_START)?.map(read).transpose()
+}
+
+fn not_a_switch(origin: &str) -> Failure {
+    Failure::usage(format!("Bad {origin}: give true or false."))
+}
+
+/// Reads the given config file, or else the user's own.
+pub fn read_file(given: Option<&Path>, on_fault: OnFault) -> Result<Config, Failure> {
     let usual = || Some(Xdg::new().ok()?.config_dir().join("cellkeep/config.toml"));
     let Some(path) = given.map(Path::to_owned).or_else(usual) else {
         return Ok(Config::default());
@@ -99,54 +152,95 @@ fn read_file(given: Option<&Path>) -> Result<Config, Failure> {
     };
     let bytes = match std::fs::read(&path) {
         Err(error) if given.is_none() && is_absent(&error) => return Ok(Config::default()),
-        read => read.map_err(|error| Failure::usage(format!("Cannot read {path:?}: {error}.")))?,
+        Err(error) => {
+            let fault = Failure::usage(format!("Cannot read {path:?}: {error}."));
+            return match given {
+                Some(_) => Err(fault),
+                None => on_fault(fault).map(|()| Config::default()),
+            };
+        }
+        Ok(bytes) => bytes,
     };
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     // The parser's own report quotes the line, which may hold a credential.
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+    let table: toml::Table = text.parse().or_else(|error: toml::de::Error| {
         let before = error
             .span()
             .and_then(|span| text.get(..span.start))
             .unwrap_or_default();
-        Failure::usage(format!(
+        on_fault(Failure::usage(format!(
             "{path:?}, line {}: {}.",
             before.split('\n').count(),
             error.message().trim()
-        ))
+        )))
+        .map(|()| sound_lines(&text))
     })?;
     let mut config = Config {
         file: Some(std::path::absolute(&path)?),
         ..Config::default()
     };
     for (name, value) in table {
-        let origin = format!("{name} in {path:?}");
-        match (FIELDS.iter().find(|field| field.name == name), value) {
-            (None, toml::Value::Table(servers)) if name == "mcp" => config.mcp = servers,
-            (None, _) => {
-                let names: Vec<_> = FIELDS.iter().map(|field| field.name).collect();
-                return Err(Failure::usage(format!(
-                    "Unknown setting {origin}. There are: {}.",
-                    names.join(", ")
-                )));
-            }
-            (Some(field), value) => {
-                let mut value = serde_json::to_value(value).unwrap_or_default();
-                if matches!(field.kind, FieldKind::Path | FieldKind::Paths) {
-                    anchor(
-                        field,
-                        &mut value,
-                        config
-                            .file
-                            .as_deref()
-                            .and_then(Path::parent)
-                            .unwrap_or(&path),
-                    );
-                }
-                config.settings = one(field, &origin, value)?.or(config.settings);
-            }
-        }
+        take_entry(&mut config, &path, &name, value).or_else(&mut *on_fault)?;
     }
     Ok(config)
+}
+
+/// The settings that can still be read in a file that does not parse. `state_dir` may be one.
+fn sound_lines(text: &str) -> toml::Table {
+    text.lines()
+        .take_while(|line| !line.trim_start().starts_with('['))
+        .filter_map(|line| line.parse::<toml::Table>().ok())
+        .flatten()
+        .collect()
+}
+
+fn take_entry(
+    config: &mut Config,
+    path: &Path,
+    name: &str,
+    value: toml::Value,
+) -> Result<(), Failure> {
+    let origin = format!("{name} in {path:?}");
+    match (FIELDS.iter().find(|field| field.name == name), &value) {
+        (None, toml::Value::Table(servers)) if name == "mcp" => {
+            let entry = |(name, table)| (format!("mcp.{name}"), digest(table));
+            config.digests.extend(servers.iter().map(entry));
+            config.mcp = servers.clone();
+            return Ok(());
+        }
+        (None, _) if name == AUTO_START => {
+            config.forbids_auto_start = !value.as_bool().ok_or_else(|| not_a_switch(&origin))?;
+        }
+        (None, _) => {
+            let names: Vec<_> = FIELDS.iter().map(|field| field.name).collect();
+            return Err(Failure::usage(format!(
+                "Unknown setting {origin}. There are: {}, {AUTO_START}.",
+                names.join(", ")
+            )));
+        }
+        (Some(field), _) => {
+            let mut value = serde_json::to_value(&value).unwrap_or_default();
+            match (field.kind, &value) {
+                (FieldKind::Path | FieldKind::Paths, _) => {
+                    let folder = config.file.as_deref().and_then(Path::parent);
+                    anchor(field, &mut value, folder.unwrap_or(path));
+                }
+                (FieldKind::Seconds, Value::String(time)) => {
+                    value = from_words(field, std::slice::from_ref(time));
+                }
+                _ => {}
+            }
+            config.settings = one(field, &origin, value)?.or(std::mem::take(&mut config.settings));
+        }
+    }
+    config.digests.insert(name.to_owned(), digest(&value));
+    Ok(())
+}
+
+fn digest(value: &toml::Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.to_string().hash(&mut hasher);
+    hasher.finish()
 }
 
 /// A path in the file may start with `~/`, and is otherwise relative to the file's folder.
@@ -172,9 +266,7 @@ fn anchor(field: &Field, value: &mut Value, folder: &Path) {
 fn from_words(field: &Field, words: &[String]) -> Value {
     let word = words.last().map_or("", String::as_str);
     let typed = match field.kind {
-        FieldKind::Seconds => word
-            .parse()
-            .ok()
+        FieldKind::Seconds => duration::parse(word)
             .and_then(serde_json::Number::from_f64)
             .map(Value::Number),
         FieldKind::Count => word.parse::<u64>().ok().map(Value::from),

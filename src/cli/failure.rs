@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 
 use cellkeep::ErrorKind;
+use serde::Serialize;
 
 use super::terminal;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Failure {
+    pub kind: ErrorKind,
     pub message: String,
     pub exit_code: u8,
 }
@@ -15,6 +18,7 @@ pub struct Failure {
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
         Self {
+            kind: ErrorKind::Unavailable,
             message: message.into(),
             exit_code: 1,
         }
@@ -22,6 +26,7 @@ impl Failure {
 
     pub fn usage(message: impl Into<String>) -> Self {
         Self {
+            kind: ErrorKind::Invalid,
             message: message.into(),
             exit_code: 2,
         }
@@ -31,10 +36,21 @@ impl Failure {
     pub fn of_output(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self {
-                message: String::new(),
                 exit_code: 141,
+                ..Self::new("")
             },
             _ => Self::new(format!("Cannot write to standard output: {error}.")),
+        }
+    }
+
+    pub fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Prints `{"error": ...}` where a caller with `--json` reads its result.
+    pub fn print_json(&self) {
+        if let Ok(line) = terminal::safe_json(&serde_json::json!({ "error": self })) {
+            let _ = writeln!(io::stdout(), "{line}");
         }
     }
 
@@ -51,7 +67,7 @@ impl From<cellkeep::Error> for Failure {
     fn from(error: cellkeep::Error) -> Self {
         match error.kind {
             ErrorKind::Invalid => Self::usage(error.message),
-            _ => Self::new(error.message),
+            kind => Self::new(error.message).of_kind(kind),
         }
     }
 }

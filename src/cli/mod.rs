@@ -2,6 +2,7 @@
 
 pub mod config;
 mod daemon;
+mod duration;
 mod failure;
 mod operator;
 mod run;
@@ -18,6 +19,9 @@ pub use failure::Failure;
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Whether a failure is printed as JSON too.
+    #[arg(skip)]
+    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -39,7 +43,21 @@ enum Command {
 }
 
 pub fn parse() -> Cli {
-    Cli::parse_from(config::join_switch_values(std::env::args_os()))
+    let words = config::join_switch_values(std::env::args_os());
+    // The words are read by hand, since they may not parse. `run` has JSON events of its own.
+    let mut flags = words.iter().take_while(|word| *word != "--");
+    let json = flags.any(|word| word == "--json") && words.get(1).is_some_and(|it| it != "run");
+    match Cli::try_parse_from(words) {
+        Ok(cli) => Cli { json, ..cli },
+        Err(error) => {
+            if json && error.use_stderr() {
+                let text = error.to_string();
+                let cause = text.split("\n\n").next().unwrap_or_default();
+                Failure::usage(cause.trim_start_matches("error: ")).print_json();
+            }
+            error.exit()
+        }
+    }
 }
 
 impl Cli {
@@ -52,7 +70,12 @@ impl Cli {
             Command::Operator(command) => command.run().await,
             Command::Completions { shell } => completions(shell).await,
         };
-        result.unwrap_or_else(Failure::report)
+        result.unwrap_or_else(|failure| {
+            if self.json {
+                failure.print_json();
+            }
+            failure.report()
+        })
     }
 }
 

@@ -70,6 +70,9 @@ pub struct Cell {
     /// What it is for, in one line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
+    /// The first line of its code, if it has no summary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_line: Option<String>,
     /// A terminal state never changes.
     pub state: CellState,
     /// Its acceptance, in milliseconds since the Unix epoch.
@@ -199,13 +202,21 @@ impl Cell {
         let summary = run
             .summary
             .as_deref()
-            .map(|summary| wording::one_line(summary, SUMMARY_CHARS));
+            .map(|summary| wording::one_line(summary, SUMMARY_CHARS))
+            .filter(|summary| !summary.is_empty());
+        let first_line = run.code.trim_start().lines().next();
+        let first_line = first_line.filter(|_| summary.is_none()).map(|line| {
+            // A line can have megabytes, of which only the start is shown.
+            let start = &line[..line.floor_char_boundary(8 * SUMMARY_CHARS)];
+            wording::one_line(start, SUMMARY_CHARS)
+        });
         Self {
             session: session.to_owned(),
             cell_id: run.cell_id.clone().unwrap_or_else(|| run_id.clone()),
             run_id,
             language: run.language,
-            summary: summary.filter(|summary| !summary.is_empty()),
+            summary,
+            first_line,
             state: CellState::Running,
             started_at_ms: events::now_ms(),
             duration_ms: 0,

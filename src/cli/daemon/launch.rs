@@ -13,11 +13,28 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::{StateFolder, socket};
+use super::{LastStart, StateFolder, socket};
 use crate::cli::Failure;
 use crate::cli::config::Config;
 
 const REASON_BYTES: u64 = 16 * 1024;
+
+/// Like [`ensure`], for a command whose user did not ask for a daemon.
+pub async fn auto_start(config: &Config) -> Result<(), Failure> {
+    let folder = StateFolder::of(config)?;
+    let reason = match LastStart::read(&folder) {
+        _ if config.forbids_auto_start => "auto_start is false",
+        Some(last) if last.forbids_auto_start => "the last one ran with auto_start set to false",
+        _ => return ensure(config, &[]).await,
+    };
+    if is_listening(&folder).await? {
+        return Ok(());
+    }
+    Err(Failure::new(format!(
+        "No daemon is running, and none was started, because {reason}. \
+         Start its service, or run `cellkeep serve`."
+    )))
+}
 
 /// Returns once a daemon listens. If one has to be started, it gets `config` and `flags`.
 pub async fn ensure(config: &Config, flags: &[&str]) -> Result<(), Failure> {

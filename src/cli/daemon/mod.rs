@@ -2,6 +2,7 @@
 
 pub mod door;
 mod folder;
+mod last_start;
 pub mod launch;
 mod log;
 pub mod socket;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use cellkeep::{ErrorKind, Manager};
 pub use folder::StateFolder;
+pub use last_start::LastStart;
 use socket::Listener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -53,6 +55,9 @@ pub async fn serve(
     })?;
     let served = async {
         let upstreams = Upstreams::start(config, &manager, approver)?;
+        let unrecorded = LastStart::record(config, &folder).err().map(|error| {
+            format!("Cannot record this start, which auto_start and doctor rely on: {error}.")
+        });
         let listener = listen(&folder)?;
         if place == Place::Background {
             log::write_to(&folder.log())?;
@@ -62,7 +67,7 @@ pub async fn serve(
             "cellkeep {version}, process {pid}, listens on {:?}",
             folder.socket()
         ));
-        for warning in warning.into_iter().chain(folder.losses()) {
+        for warning in warning.into_iter().chain(unrecorded).chain(folder.losses()) {
             tracing::warn!("{warning}");
         }
         let connections = accept(listener, &manager, &folder, place, &stop).await;

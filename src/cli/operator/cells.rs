@@ -1,6 +1,8 @@
 //! `ps`, `peek`, `wait`, `stop` and `send`.
 
-use cellkeep::{Cell, Settings};
+use std::io::IsTerminal;
+
+use cellkeep::Cell;
 use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -10,7 +12,9 @@ use super::managers::{Listed, Managers, Scope};
 use super::peer::Peer;
 use super::printer::{self, Printer, remark, until_interrupted};
 use super::table;
+use super::transcript::Transcript;
 use crate::cli::Failure;
+pub use crate::cli::duration::seconds;
 
 const SENT_LINE_BYTES: u64 = 1024 * 1024;
 
@@ -31,13 +35,6 @@ impl Target {
     }
 }
 
-pub fn seconds(text: &str) -> Result<f64, String> {
-    let given = text.parse().map_err(|_| "give a number of seconds")?;
-    Ok(Settings::seconds("it", given)
-        .map_err(|error| error.message)?
-        .as_secs_f64())
-}
-
 pub fn left_running(cell: &Cell) -> String {
     format!(
         "Cell {0} was not stopped. Use `cellkeep stop {0}` for that.",
@@ -50,6 +47,9 @@ pub struct Ps {
     /// Also the cells that have ended
     #[arg(short, long)]
     all: bool,
+    /// Print only the run ids, one a line
+    #[arg(short, long, conflicts_with = "json")]
+    quiet: bool,
     #[command(flatten)]
     printer: Printer,
     #[command(flatten)]
@@ -59,11 +59,14 @@ pub struct Ps {
 pub async fn ps(args: Ps) -> Result<u8, Failure> {
     let settled = if args.all { u32::MAX as usize } else { 0 };
     let listing = args.scope.managers()?.list(settled).await;
-    args.printer
-        .show(&listing, || table::text(&listing.cells))
-        .await?;
+    let run_id = |listed: &Listed| printer::lines(&listed.cell.run_id);
+    let text = || match args.quiet {
+        true => listing.cells.iter().map(run_id).collect(),
+        false => table::text(&listing.cells),
+    };
+    args.printer.show(&listing, text).await?;
     remark(&listing.unreachable.join("\n")).await;
-    Ok(0)
+    Ok(u8::from(!listing.unreachable.is_empty()))
 }
 
 #[derive(clap::Args)]
@@ -101,19 +104,30 @@ pub struct Wait {
     /// Give up after this long, and exit 3
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     timeout: Option<f64>,
+    /// Acknowledge the cell's notice, if it has ended
+    #[arg(long)]
+    ack: bool,
     #[command(flatten)]
     target: Target,
 }
 
-pub async fn wait(Wait { timeout, target }: Wait) -> Result<u8, Failure> {
+pub async fn wait(
+    Wait {
+        timeout,
+        ack,
+        target,
+    }: Wait,
+) -> Result<u8, Failure> {
     let (mut peer, cell) = target.find().await?;
-    if cell.is_settled() {
-        return target.printer.result(&mut peer, cell).await;
+    // A program that reads the output needs all of it.
+    let transcript = (!std::io::stdout().is_terminal()).then(Transcript::default);
+    if cell.is_settled() && !ack {
+        return target.printer.result(&mut peer, cell, transcript).await;
     }
     until_interrupted(&left_running(&cell), async {
-        let params = json!({ "cellId": cell.run_id, "timeout": timeout });
+        let params = json!({ "cellId": cell.run_id, "timeout": timeout, "ack": ack });
         let cell = peer.wait("wait", params, timeout).await?;
-        target.printer.result(&mut peer, cell).await
+        target.printer.result(&mut peer, cell, transcript).await
     })
     .await
 }
@@ -133,6 +147,9 @@ pub struct Stop {
     /// Why, for the cell's notice
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Acknowledge the notices of the stopped cells
+    #[arg(long)]
+    ack: bool,
     #[command(flatten)]
     printer: Printer,
     #[command(flatten)]
@@ -140,17 +157,18 @@ pub struct Stop {
 }
 
 pub async fn stop(args: Stop) -> Result<u8, Failure> {
-    let (managers, reason) = (args.scope.managers()?, args.reason.as_deref());
+    let managers = args.scope.managers()?;
+    let how = &json!({ "reason": args.reason, "ack": args.ack });
     let outcomes = if args.all {
-        stop_all(&managers, reason).await
+        stop_all(&managers, how).await
     } else {
         join_all(args.ids.iter().map(async |id| {
             let (peer, cell) = managers.find(id).await?;
-            Ok(stop_one(peer, &cell, reason).await?)
+            Ok(stop_with(peer, &cell, how).await?)
         }))
         .await
     };
-    let (mut cells, mut failures) = (Vec::new(), Vec::new());
+    let (mut cells, mut failures) = (Vec::new(), Vec::<Failure>::new());
     for outcome in outcomes {
         match outcome {
             Ok(cell) => cells.push(cell),
@@ -163,21 +181,32 @@ pub async fn stop(args: Stop) -> Result<u8, Failure> {
     };
     match (args.ids.len(), cells.first()) {
         (1, Some(cell)) => args.printer.show(cell, text).await?,
-        (1, None) => {}
-        _ => args.printer.show(&json!({ "cells": cells }), text).await?,
+        (1, None) => return Err(failures.remove(0)),
+        _ => {
+            let mut result = json!({ "cells": cells });
+            if !failures.is_empty() {
+                result["errors"] = json!(failures);
+            }
+            args.printer.show(&result, text).await?;
+        }
     }
     Ok(failures.into_iter().map(Failure::report).max().unwrap_or(0))
 }
 
-pub async fn stop_one(mut peer: Peer, cell: &Cell, reason: Option<&str>) -> Result<Cell, Trouble> {
-    peer.call("stop", json!({ "cellId": cell.run_id, "reason": reason }))
-        .await
+pub async fn stop_one(peer: Peer, cell: &Cell, reason: Option<&str>) -> Result<Cell, Trouble> {
+    stop_with(peer, cell, &json!({ "reason": reason })).await
+}
+
+async fn stop_with(mut peer: Peer, cell: &Cell, how: &Value) -> Result<Cell, Trouble> {
+    let mut params = how.clone();
+    params["cellId"] = json!(cell.run_id);
+    peer.call("stop", params).await
 }
 
 /// Each manager's cells are stopped as soon as it answers, whatever the others do.
-async fn stop_all(managers: &Managers, reason: Option<&str>) -> Vec<Result<Cell, Failure>> {
+async fn stop_all(managers: &Managers, how: &Value) -> Vec<Result<Cell, Failure>> {
     let stop = async |Listed { cell, address, .. }: &Listed| {
-        match stop_one(Peer::at(address.clone()), cell, reason).await {
+        match stop_with(Peer::at(address.clone()), cell, how).await {
             // It has ended in another way since it was listed.
             Err(Trouble::Absent | Trouble::Refused(_)) => None,
             outcome => Some(outcome.map_err(Failure::from)),
@@ -222,11 +251,27 @@ pub struct Send {
     eof: bool,
 }
 
+/// The manager calls this invalid, but a cell that ends first is no fault in the caller's usage.
+fn refuse_if_ended(cell: &Cell) -> Result<(), Failure> {
+    if !cell.state.is_terminal() {
+        return Ok(());
+    }
+    let id = &cell.run_id;
+    Err(Failure::new(format!(
+        "Cell {id} has ended, so it takes no more input."
+    )))
+}
+
 pub async fn send(args: Send) -> Result<u8, Failure> {
     let (mut peer, cell) = args.target.find().await?;
+    refuse_if_ended(&cell)?;
     let mut feed = async |text: &str, eof: bool| {
         let params = json!({ "cellId": cell.run_id, "text": text, "eof": eof });
-        peer.link().await?.call::<Value>("send", &params).await
+        let sent = peer.link().await?.call::<Value>("send", &params).await;
+        if let Err(Trouble::Refused(_)) = sent {
+            refuse_if_ended(&peer.ask("peek", json!({ "cellId": cell.run_id })).await?)?;
+        }
+        sent
     };
     match args.text.as_deref() {
         Some("-") => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cellkeep::{Language, Manager, OnTimeout, Run, SandboxLevel, Status};
 use cellkeep_sandbox::Layer;
 use rustix::fs::{Access, access};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::link::Trouble;
@@ -13,9 +13,12 @@ use super::managers::Managers;
 use super::printer::{Printer, Tone};
 use crate::cli::Failure;
 use crate::cli::config::{Config, SettingsArgs};
+use crate::cli::daemon::LastStart;
 use crate::cli::terminal::safe_line;
+use crate::mcp::Upstreams;
 
 const TRIAL_PATIENCE: Duration = Duration::from_secs(120);
+const WORK_TRIAL: &str = include_str!("doctor_trial.py");
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +45,7 @@ struct Check {
     detail: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Finding {
     Ok,
@@ -63,6 +66,11 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         Finding::Ok,
         file.unwrap_or_else(|| "none".into()),
     );
+    match Upstreams::check(&config) {
+        Ok(names) if names.is_empty() => {}
+        Ok(names) => report.add("MCP servers", Finding::Ok, names.join(", ")),
+        Err(failure) => report.add("MCP servers", Finding::Failed, failure.message),
+    }
     report.check_layers();
     if let Err(failure) = report.check_managers(&config).await {
         report.add("state folder", Finding::Failed, failure.message);
@@ -134,12 +142,22 @@ impl Report {
                     format!("{standing}; active cells: {active}, pending notices: {pending}"),
                 );
             }
+            Err(Trouble::Absent) if config.forbids_auto_start => {
+                self.add(
+                    "daemon",
+                    Finding::Warning,
+                    "not running, and auto_start is false",
+                );
+            }
             Err(Trouble::Absent) => self.add(
                 "daemon",
                 Finding::Ok,
                 "not running; `cellkeep eval` starts it",
             ),
             Err(trouble) => self.add("daemon", Finding::Failed, Failure::from(trouble).message),
+        }
+        if let Some(start) = LastStart::read(&managers.folder).filter(|_| daemon.is_connected()) {
+            self.check_changes(&start);
         }
         if let Some(warning) = managers.folder.losses() {
             self.add("store", Finding::Warning, warning);
@@ -152,10 +170,43 @@ impl Report {
         Ok(())
     }
 
+    fn check_changes(&mut self, start: &LastStart) {
+        match start.changes() {
+            Ok(names) if names.is_empty() => {}
+            Ok(names) => {
+                let detail = format!(
+                    "changed since the daemon started: {}; restart it to apply them",
+                    names.join(", ")
+                );
+                self.add("daemon's settings", Finding::Warning, detail);
+            }
+            Err(failure) => self.add("daemon's settings", Finding::Failed, failure.message),
+        }
+    }
+
+    /// A kernel can start in a sandbox that keeps it from its libraries or its workspace.
+    async fn check_work(&mut self, manager: &Manager, interpreter: &str, is_writable: bool) {
+        // The description of an interpreter ends with the well-known packages that it has.
+        let packages = interpreter.rsplit_once(", with ").map_or("", |it| it.1);
+        let package = json!(packages.split([',', ';']).next().unwrap_or_default());
+        let mut trials = vec![("imports", format!("try_imports({package})"))];
+        if is_writable {
+            trials.push(("workspace write", "try_write()".into()));
+        }
+        for (name, call) in trials {
+            let code = format!("{WORK_TRIAL}\ndisplay({{'found': {call}}})");
+            let (result, detail) = try_work(manager, code)
+                .await
+                .unwrap_or_else(|failure| (Finding::Failed, failure.message));
+            self.add(name, result, detail);
+        }
+    }
+
     async fn check_kernels(&mut self, manager: &Manager) {
         let session = manager.session("doctor");
         let opened = session.open(Default::default(), Vec::new());
         self.sandbox = manager.info().sandbox;
+        let mut is_writable = true;
         match (self.sandbox, opened) {
             (None, Err(error)) => return self.add("sandbox", Finding::Failed, error.message),
             (Some(level), opened) => {
@@ -171,6 +222,7 @@ impl Report {
                 }
                 match opened.map(|settings| settings.workspace.unwrap_or_default()) {
                     Ok(workspace) if access(&workspace, Access::WRITE_OK).is_err() => {
+                        is_writable = false;
                         let detail = format!("{}: cells cannot write there", workspace.display());
                         self.add("workspace", Finding::Warning, detail);
                     }
@@ -188,7 +240,12 @@ impl Report {
         }
         for language in [Language::Python, Language::JavaScript] {
             match try_kernel(manager, language).await {
-                Ok(found) => self.add(language.title(), Finding::Ok, found),
+                Ok(found) => {
+                    self.add(language.title(), Finding::Ok, &found);
+                    if language == Language::Python {
+                        self.check_work(manager, &found, is_writable).await;
+                    }
+                }
                 Err(failure) => self.add(language.title(), Finding::Failed, failure.message),
             }
         }
@@ -216,6 +273,28 @@ impl Report {
             },
         );
         format!("cellkeep {}\n{}", self.version, rows.collect::<String>())
+    }
+}
+
+async fn try_work(manager: &Manager, code: String) -> Result<(Finding, String), Failure> {
+    #[derive(Deserialize)]
+    struct Shown {
+        found: (Finding, String),
+    }
+    let trial = Run::new(Language::Python, code)
+        .timeout(TRIAL_PATIENCE)
+        .on_timeout(OnTimeout::Error);
+    let cell = manager.session("doctor").run(trial).await?;
+    let data = cell.displays.last().map(|it| it.data.to_string());
+    match serde_json::from_str(&data.unwrap_or_default()) {
+        Ok(Shown { found }) => Ok(found),
+        Err(_) => {
+            let why = cell
+                .error
+                .as_ref()
+                .map_or_else(|| cell.headline(), |it| it.message.clone());
+            Err(Failure::new(format!("a trial cell failed: {why}")))
+        }
     }
 }
 

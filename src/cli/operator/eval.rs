@@ -3,8 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use cellkeep::{Cell, ErrorKind, Language, SandboxLevel, SessionInfo, Settings};
+use cellkeep::{Cell, ErrorKind, Language, Sandbox, SandboxLevel, SessionInfo, Settings};
 use cellkeep_manager::limits::{CODE_BYTES, ID_BYTES};
 use cellkeep_sandbox::Interpreter;
 use serde::Deserialize;
@@ -13,7 +14,9 @@ use serde_json::{Value, json};
 use super::link::Trouble;
 use super::managers::Managers;
 use super::peer::Peer;
-use super::printer::{Printer, remark, until_interrupted};
+use super::printer::{Printer, lines, print, remark, until_interrupted};
+use super::streaming;
+use super::transcript::Transcript;
 use crate::cli::Failure;
 use crate::cli::config::{Config, SettingsArgs};
 use crate::cli::daemon::launch;
@@ -59,7 +62,55 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         args.code.clone()
     };
     let session = args.session.clone().map_or_else(folder_session, Ok)?;
-    let mut daemon = enter(&config, &session, &args).await?;
+    refuse_weak_sandbox(&config.settings)?;
+    let mut opened_at = None;
+    let outcome = evaluate(&args, &config, &session, &code, &mut opened_at).await;
+    if let (Err(_), Some(opened_at)) = (&outcome, opened_at) {
+        let daemon = Managers::new(config, None)?.daemon();
+        let _ = close_if_unused(daemon, &session, opened_at).await;
+    }
+    outcome
+}
+
+/// A daemon that is already running may have a lower `sandboxMin` than the caller.
+fn refuse_weak_sandbox(settings: &Settings) -> Result<(), Failure> {
+    let asked = match settings.sandbox {
+        Some(Sandbox::Off) => SandboxLevel::Off,
+        Some(Sandbox::Basic) => SandboxLevel::Basic,
+        _ => return Ok(()),
+    };
+    match settings.sandbox_min.filter(|least| asked < *least) {
+        None => Ok(()),
+        Some(least) => Err(Failure::usage(format!(
+            "sandbox is {}, but the operator's sandboxMin is {least}. Ask for {least} or auto.",
+            asked.as_str(),
+            least = least.as_str(),
+        ))),
+    }
+}
+
+/// Otherwise the next `eval` would inherit the settings of one that was refused.
+async fn close_if_unused(mut daemon: Peer, session: &str, opened_at: u64) -> Result<(), Trouble> {
+    let listed: Value = daemon
+        .ask("list", json!({ "session": session, "limit": 1 }))
+        .await?;
+    if listed["cells"][0]["startedAtMs"].as_u64() < Some(opened_at) {
+        daemon
+            .ask::<Value>("session.close", json!({ "session": session }))
+            .await?;
+    }
+    Ok(())
+}
+
+/// Sets `opened_at`, in milliseconds since the epoch, if it opens the session.
+async fn evaluate(
+    args: &Args,
+    config: &Config,
+    session: &str,
+    code: &str,
+    opened_at: &mut Option<u64>,
+) -> Result<u8, Failure> {
+    let mut daemon = enter(config, session, args, opened_at).await?;
     let opening = || code.trim_start().chars().take(OPENING_CHARS).collect();
     let Settings {
         timeout,
@@ -74,9 +125,27 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     });
     let parting = "The cell was not stopped. Use `cellkeep ps` and `cellkeep stop` for that.";
     until_interrupted(parting, async {
-        let cell: Cell = daemon.link().await?.call("run", &params).await?;
-        let was_sent_off = timeout == Some(0.0) && !cell.state.is_terminal();
-        let code = args.printer.result(&mut daemon, cell).await?;
+        let is_sent_off = timeout == Some(0.0);
+        let clips = ["head_bytes", "tail_bytes"].map(|name| args.settings.has_flag(name));
+        let streams = !(args.printer.json || is_sent_off || clips.contains(&true));
+        let mut transcript = streams.then(Transcript::default);
+        let cell: Cell = match &mut transcript {
+            None => daemon.link().await?.call("run", &params).await?,
+            Some(transcript) => match streaming::run(&mut daemon, &params, transcript).await {
+                Ok(cell) => cell,
+                Err(trouble) => {
+                    let _ = transcript.flush().await;
+                    return Err(trouble.into());
+                }
+            },
+        };
+        let was_sent_off = is_sent_off && !cell.state.is_terminal();
+        if was_sent_off && !args.printer.json {
+            print(&lines(&cell.run_id)).await?;
+            args.printer.ending(&cell).await;
+            return Ok(0);
+        }
+        let code = args.printer.result(&mut daemon, cell, transcript).await?;
         Ok(if was_sent_off { 0 } else { code })
     })
     .await
@@ -118,7 +187,12 @@ pub fn folder_session() -> Result<String, Failure> {
 }
 
 /// The daemon, started if need be, with the session open.
-async fn enter(config: &Config, session: &str, args: &Args) -> Result<Peer, Failure> {
+async fn enter(
+    config: &Config,
+    session: &str,
+    args: &Args,
+    opened_at: &mut Option<u64>,
+) -> Result<Peer, Failure> {
     // A daemon that this starts gets only the operator's settings, and the limits of one run
     // would otherwise stay with its session.
     let (mut own, mut starter) = (config.settings.clone(), config.clone());
@@ -134,15 +208,15 @@ async fn enter(config: &Config, session: &str, args: &Args) -> Result<Peer, Fail
 
     let managers = Managers::new(starter.clone(), None)?;
     let mut daemon = managers.daemon();
-    let mut opened = open(&mut daemon, session, &opening).await;
+    let mut opened = open(&mut daemon, session, &opening, opened_at).await;
     for _ in 0..STARTS {
         // Another caller may end the daemon, or open the session, at the same moment.
         match &opened {
-            Err(Trouble::Absent | Trouble::Lost) => launch::ensure(&starter, &[]).await?,
+            Err(Trouble::Absent | Trouble::Lost) => launch::auto_start(&starter).await?,
             Err(trouble) if trouble.is_refusal(ErrorKind::SessionConflict) => {}
             _ => break,
         }
-        opened = open(&mut daemon, session, &opening).await;
+        opened = open(&mut daemon, session, &opening, opened_at).await;
     }
     let mut in_force = opened?;
     let state_dir = managers.folder.path().canonicalize()?;
@@ -157,6 +231,12 @@ async fn enter(config: &Config, session: &str, args: &Args) -> Result<Peer, Fail
         shlex::try_quote(session).unwrap_or_default()
     );
     if let Some(name) = conflict(&asked, &wanted, &in_force, config.settings.sandbox_min) {
+        if opened_at.is_some() {
+            return Err(Failure::usage(format!(
+                "The daemon would set {name} to {}, so nothing ran. Give {name} a value that both allow.",
+                in_force[name]
+            )));
+        }
         return Err(Failure::usage(format!(
             "The session is open with {name} set to {}. Use another with -s, or end it with {close}.",
             in_force[name]
@@ -204,7 +284,12 @@ fn resolved(mut settings: Settings) -> Result<Value, Failure> {
 }
 
 /// The settings in force. A live session is left alone: opening it would take its host tools.
-async fn open(daemon: &mut Peer, session: &str, settings: &Value) -> Result<Value, Trouble> {
+async fn open(
+    daemon: &mut Peer,
+    session: &str,
+    settings: &Value,
+    opened_at: &mut Option<u64>,
+) -> Result<Value, Trouble> {
     #[derive(Deserialize)]
     struct Open {
         sessions: Vec<SessionInfo>,
@@ -214,7 +299,10 @@ async fn open(daemon: &mut Peer, session: &str, settings: &Value) -> Result<Valu
         return Ok(json!(live.settings));
     }
     let params = json!({ "session": session, "settings": settings });
-    Ok(daemon.ask::<Value>("session.open", params).await?["settings"].take())
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut opened: Value = daemon.ask("session.open", params).await?;
+    *opened_at = Some(now.as_millis() as u64);
+    Ok(opened["settings"].take())
 }
 
 /// The first setting that the caller gave and the session does not meet.

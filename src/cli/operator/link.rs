@@ -1,4 +1,4 @@
-//! One connection to a manager, with one request at a time.
+//! One connection to a manager.
 
 use std::collections::VecDeque;
 
@@ -47,8 +47,22 @@ impl From<Failure> for Trouble {
     }
 }
 
+/// A manager's answer to the request with this `id`.
+pub struct Answer {
+    pub id: Option<u64>,
+    outcome: Result<Box<RawValue>, cellkeep::Error>,
+}
+
+impl Answer {
+    pub fn result<T: DeserializeOwned>(self) -> Result<T, Trouble> {
+        parse(self.outcome.map_err(Trouble::Refused)?.get().as_bytes())
+    }
+}
+
 pub struct Link {
     stream: BufReader<UnixStream>,
+    /// What has come of the next line, so that a read can be abandoned.
+    line: Vec<u8>,
     /// The run whose events are kept.
     followed: Option<String>,
     events: VecDeque<EventKind>,
@@ -56,6 +70,7 @@ pub struct Link {
 
 #[derive(Deserialize)]
 struct Message {
+    id: Option<u64>,
     result: Option<Box<RawValue>>,
     error: Option<Refusal>,
     /// An event.
@@ -77,6 +92,7 @@ impl Link {
     pub fn new(stream: UnixStream) -> Self {
         Self {
             stream: BufReader::new(stream),
+            line: Vec::new(),
             followed: None,
             events: VecDeque::new(),
         }
@@ -98,19 +114,28 @@ impl Link {
         method: &str,
         params: &Value,
     ) -> Result<T, Trouble> {
-        let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
+        self.send(1, method, params).await?;
+        self.receive().await?.result()
+    }
+
+    pub async fn send(&mut self, id: u64, method: &str, params: &Value) -> Result<(), Trouble> {
+        let request = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
         let line = format!("{request}\n");
         self.stream
             .write_all(line.as_bytes())
             .await
-            .map_err(|_| Trouble::Lost)?;
+            .map_err(|_| Trouble::Lost)
+    }
+
+    /// The next answer. Nothing is lost if this is abandoned.
+    pub async fn receive(&mut self) -> Result<Answer, Trouble> {
         loop {
-            let message = self.read().await?;
-            if let Some(Refusal { message, data }) = message.error {
-                return Err(Trouble::Refused(cellkeep::Error::new(data.kind, message)));
-            }
-            if let Some(result) = message.result {
-                return parse(result.get().as_bytes());
+            let Message {
+                id, result, error, ..
+            } = self.read().await?;
+            let refusal = error.map(|it| Err(cellkeep::Error::new(it.data.kind, it.message)));
+            if let Some(outcome) = refusal.or(result.map(Ok)) {
+                return Ok(Answer { id, outcome });
             }
         }
     }
@@ -133,8 +158,8 @@ impl Link {
     }
 
     async fn read(&mut self) -> Result<Message, Trouble> {
-        let mut line = Vec::new();
-        let _ = self.stream.read_until(b'\n', &mut line).await;
+        let _ = self.stream.read_until(b'\n', &mut self.line).await;
+        let line = std::mem::take(&mut self.line);
         if !line.ends_with(b"\n") {
             return Err(Trouble::Lost);
         }

@@ -225,7 +225,11 @@ impl Managers {
                 0,
                 format!("No cell {id:?} was found. `cellkeep ps --all` shows the run ids."),
             );
-            Failure::new(troubles.join("\n"))
+            let kind = match troubles.len() {
+                1 => ErrorKind::UnknownCell,
+                _ => ErrorKind::Unavailable,
+            };
+            Failure::new(troubles.join("\n")).of_kind(kind)
         })
     }
 }

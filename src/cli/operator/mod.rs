@@ -5,13 +5,18 @@ mod cells;
 mod doctor;
 mod ending;
 mod eval;
+mod handler;
+mod health;
 mod link;
 mod managers;
 mod notices;
 mod peer;
 mod printer;
+mod sessions;
+mod streaming;
 mod table;
 mod top;
+mod transcript;
 
 use cellkeep::Info;
 pub use printer::{Printer, print};
@@ -32,7 +37,7 @@ pub enum Command {
     /// Variables last from one call to the next. A new session takes the current folder, your
     /// interpreter and the settings given here; --timeout, --on-timeout and --hard-limit apply to
     /// this cell alone. A cell that outlasts its timeout goes on in the background. With
-    /// `--timeout 0` it does so at once, and the exit code is 0.
+    /// `--timeout 0` it does so at once, its run id is printed, and the exit code is 0.
     #[command(after_help = CELL_EXITS)]
     Eval(eval::Args),
     /// List the live cells of the daemon and of your private managers
@@ -44,6 +49,8 @@ pub enum Command {
     /// Watch cells and their output live, and stop one with a key
     #[command(after_help = EXITS)]
     Top(managers::Scope),
+    #[command(flatten)]
+    Sessions(sessions::Command),
     /// Show a cell's state and its output so far
     #[command(after_help = EXITS)]
     Peek(cells::Peek),
@@ -79,6 +86,9 @@ pub enum Command {
     /// Stop the daemon's cells and end it; their notices are kept
     #[command(after_help = EXITS)]
     Shutdown(ending::Shutdown),
+    /// Check that the daemon is running and answers
+    #[command(after_help = "Exit codes: 0 it answers, 1 it does not, 2 bad usage.")]
+    Health(health::Args),
     /// Check the sandbox, the interpreter and the folders, and say what is in force
     #[command(after_help = "Exit codes: 0 no check failed, 1 one did, 2 bad usage.")]
     Doctor(doctor::Args),
@@ -90,6 +100,7 @@ impl Command {
             Self::Eval(args) => eval::run(args).await,
             Self::Ps(args) => cells::ps(args).await,
             Self::Top(args) => top::run(args).await,
+            Self::Sessions(command) => command.run().await,
             Self::Peek(args) => cells::peek(args).await,
             Self::Wait(args) => cells::wait(args).await,
             Self::Attach(args) => attach::run(args).await,
@@ -100,6 +111,7 @@ impl Command {
             Self::Ack(args) => notices::ack(args).await,
             Self::Close(args) => ending::close(args).await,
             Self::Shutdown(args) => ending::shutdown(args).await,
+            Self::Health(args) => health::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
         }
     }

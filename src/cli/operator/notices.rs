@@ -4,21 +4,28 @@
 use std::time::Duration;
 
 use cellkeep::{Notice, Status};
+use clap::builder::NonEmptyStringValueParser;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::cells::seconds;
+use super::handler;
 use super::link::Trouble;
 use super::managers::{Managers, Scope};
-use super::printer::{Printer, lines};
+use super::printer::{Printer, lines, remark};
 use crate::cli::Failure;
 use crate::cli::config::SettingsArgs;
+use crate::cli::duration::seconds;
 use crate::cli::terminal::safe_line;
 
 /// How often a long poll looks for a daemon while there is none.
 const DAEMON_POLL: Duration = Duration::from_millis(250);
 const STORE_POLL: Duration = Duration::from_secs(30);
+/// The pause after a command has failed, which doubles while it goes on failing.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// With `--follow`, a poll that finds nothing is made again after this many seconds.
+const FOLLOWING_POLL: f64 = 3600.0;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
@@ -66,6 +73,13 @@ pub struct NoticesArgs {
     /// Acknowledge them, once they are printed
     #[arg(long)]
     ack: bool,
+    /// Go on for ever, taking each notice as it comes
+    #[arg(short, long, conflicts_with = "wait")]
+    follow: bool,
+    /// Run this shell command for each notice, given as JSON on its input, and acknowledge the
+    /// notice if it succeeds. With --follow, a failure is tried again after a growing pause
+    #[arg(long, value_name = "CMD", conflicts_with = "ack", value_parser = NonEmptyStringValueParser::new())]
+    exec: Option<String>,
     /// Only those with a higher number
     #[arg(long, value_name = "SEQ")]
     after: Option<u64>,
@@ -83,9 +97,55 @@ struct Notices {
     notices: Vec<Notice>,
 }
 
-pub async fn notices(args: NoticesArgs) -> Result<u8, Failure> {
+pub async fn notices(mut args: NoticesArgs) -> Result<u8, Failure> {
     let managers = args.scope.managers()?;
-    let found = poll(&managers, &args).await?;
+    if !args.follow {
+        let found = poll(&managers, &args).await?;
+        return deliver(&managers, &mut args, &found).await.map(|()| 0);
+    }
+    args.wait = Some(FOLLOWING_POLL);
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let (found, before) = (poll(&managers, &args).await?, args.after);
+        if found.notices.is_empty() {
+            continue;
+        }
+        let delivered = deliver(&managers, &mut args, &found).await;
+        if args.after != before {
+            pause = FIRST_PAUSE;
+        }
+        match delivered {
+            Err(failure) if args.exec.is_some() => {
+                let (why, seconds) = (failure.message, pause.as_secs());
+                remark(&format!("{why} Trying again in {seconds} s.")).await;
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
+            delivered => delivered?,
+        }
+    }
+}
+
+/// Moves `args.after` past each notice that has been dealt with.
+async fn deliver(
+    managers: &Managers,
+    args: &mut NoticesArgs,
+    found: &Notices,
+) -> Result<(), Failure> {
+    let Some(command) = &args.exec else {
+        show(managers, args, found).await?;
+        args.after = found.notices.last().map(|it| it.seq).or(args.after);
+        return Ok(());
+    };
+    for notice in &found.notices {
+        handler::run(command, notice).await?;
+        acknowledge(managers, &[notice.seq]).await?;
+        args.after = Some(notice.seq);
+    }
+    Ok(())
+}
+
+async fn show(managers: &Managers, args: &NoticesArgs, found: &Notices) -> Result<(), Failure> {
     let text = || {
         let texts = found.notices.iter().map(|notice| {
             let session = safe_line(&notice.cell.session);
@@ -97,12 +157,12 @@ pub async fn notices(args: NoticesArgs) -> Result<u8, Failure> {
         });
         texts.collect::<Vec<_>>().join("\n")
     };
-    args.printer.show(&found, text).await?;
+    args.printer.show(found, text).await?;
     if args.ack && !found.notices.is_empty() {
         let seqs: Vec<_> = found.notices.iter().map(|notice| notice.seq).collect();
-        acknowledge(&managers, &seqs).await?;
+        acknowledge(managers, &seqs).await?;
     }
-    Ok(0)
+    Ok(())
 }
 
 /// The wait goes on while daemons come and go.

@@ -9,13 +9,14 @@ use serde_json::json;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::peer::Peer;
+use super::transcript::Transcript;
 use crate::cli::Failure;
 use crate::cli::terminal::{safe, safe_json, safe_line};
 use crate::{displays, spelling};
 
 /// The exit code for a cell that has not ended.
 const STILL_RUNNING: u8 = 3;
-const PAGE_BYTES: usize = 1024 * 1024;
+pub const PAGE_BYTES: usize = 1024 * 1024;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Printer {
@@ -41,19 +42,19 @@ impl Printer {
 
     /// What the cell gave goes to standard output, and how it ended to standard error, unless it
     /// simply completed. Returns the exit code for that ending.
-    pub async fn result(self, peer: &mut Peer, mut cell: Cell) -> Result<u8, Failure> {
+    /// With a `transcript` the output is whole, and without one it is clipped.
+    pub async fn result(
+        self,
+        peer: &mut Peer,
+        mut cell: Cell,
+        transcript: Option<Transcript>,
+    ) -> Result<u8, Failure> {
         if !self.json {
             cell = spelling::with_flags(cell);
-            if let Some(reason) = &cell.kernel_replaced {
-                remark(&format!("This cell ran in a fresh kernel. {reason}")).await;
+            if let Some(transcript) = transcript {
+                return self.whole_result(peer, &cell, transcript).await;
             }
-            if let Some(late) = &cell.late_output {
-                remark(&format!(
-                    "Output since the previous cell:\n{}",
-                    screen(late)
-                ))
-                .await;
-            }
+            remark(&preamble(&cell)).await;
             // Without a spill file, only its long lines were cut.
             let is_small = |it: &Truncated| it.path.is_none() && it.dropped_bytes.is_none();
             if cell.truncated.as_ref().is_some_and(is_small) {
@@ -72,6 +73,24 @@ impl Printer {
         Ok(self.ending(&cell).await)
     }
 
+    async fn whole_result(
+        self,
+        peer: &mut Peer,
+        cell: &Cell,
+        mut transcript: Transcript,
+    ) -> Result<u8, Failure> {
+        transcript.erase_preview().await?;
+        remark(&preamble(cell)).await;
+        transcript.finish(peer, cell).await?;
+        print(&products(cell)).await?;
+        let code = self.ending(cell).await;
+        if transcript.has_gaps {
+            remark("Some of the output was not kept, as marked in it. Raise --spill-mb, or write to a file.").await;
+            return Ok(code.max(1));
+        }
+        Ok(code)
+    }
+
     pub async fn ending(self, cell: &Cell) -> u8 {
         if !self.json && cell.state != CellState::Completed {
             remark(&(error(cell) + &standing(cell))).await;
@@ -82,6 +101,18 @@ impl Printer {
             _ => STILL_RUNNING,
         }
     }
+}
+
+/// What happened in the kernel before the cell ran.
+fn preamble(cell: &Cell) -> String {
+    let mut text = String::new();
+    if let Some(reason) = &cell.kernel_replaced {
+        text += &format!("This cell ran in a fresh kernel. {reason}\n");
+    }
+    if let Some(late) = &cell.late_output {
+        text += &format!("Output since the previous cell:\n{}", screen(late));
+    }
+    text
 }
 
 /// From another thread, so that a reader who has stalled cannot keep Ctrl-C from working.

@@ -23,6 +23,8 @@ pub fn row(
     }: &Listed,
 ) -> Row {
     let own_id = Some(&cell.cell_id).filter(|id| **id != cell.run_id);
+    let labels = [cell.summary.as_ref().or(own_id), cell.first_line.as_ref()];
+    let labels: Vec<_> = labels.into_iter().flatten().map(String::as_str).collect();
     let dash = || "-".to_owned();
     [
         cell.run_id.clone(),
@@ -34,7 +36,7 @@ pub fn row(
         cell.language.to_string(),
         manager_pid.map_or_else(|| "daemon".to_owned(), |pid| pid.to_string()),
         ending(&safe_line(&cell.session), SESSION_CHARS),
-        safe_line(cell.summary.as_ref().or(own_id).map_or("", String::as_str)),
+        safe_line(&labels.join(": ")),
     ]
 }
 

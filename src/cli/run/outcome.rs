@@ -99,7 +99,11 @@ impl Fault {
 }
 
 impl From<Failure> for Fault {
-    fn from(Failure { message, exit_code }: Failure) -> Self {
+    fn from(
+        Failure {
+            message, exit_code, ..
+        }: Failure,
+    ) -> Self {
         let code = if exit_code == 2 {
             "usage"
         } else {

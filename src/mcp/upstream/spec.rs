@@ -44,6 +44,13 @@ pub fn read_all(config: &Config) -> Result<Vec<Spec>, Failure> {
     config.mcp.iter().map(read).collect()
 }
 
+impl super::Upstreams {
+    /// The names of the servers, if their tables would let a manager start. It starts none.
+    pub fn check(config: &Config) -> Result<Vec<String>, Failure> {
+        Ok(read_all(config)?.into_iter().map(|it| it.name).collect())
+    }
+}
+
 impl Spec {
     pub fn approval_of(&self, tool: &str) -> Approval {
         self.tools.get(tool).copied().unwrap_or(self.approval)

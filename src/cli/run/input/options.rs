@@ -241,17 +241,7 @@ fn unquoted(text: &str) -> &str {
 }
 
 fn duration(text: &str) -> Option<Duration> {
-    let units = [
-        ("ms", 0.001),
-        ("s", 1.0),
-        ("m", 60.0),
-        ("h", 3600.0),
-        ("", 1.0),
-    ];
-    let (number, unit) = units
-        .iter()
-        .find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
-    Settings::seconds("", number.parse::<f64>().ok()? * unit).ok()
+    Settings::seconds("", crate::cli::duration::parse(text)?).ok()
 }
 
 /// Makes `on_timeout`, `on-timeout` and `onTimeout` one name.
