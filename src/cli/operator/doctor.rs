@@ -194,7 +194,7 @@ impl Report {
             trials.push(("workspace write", "try_write()".into()));
         }
         for (name, call) in trials {
-            let code = format!("{WORK_TRIAL}\ndisplay({{'found': {call}}})");
+            let code = format!("{WORK_TRIAL}\nreport({call})");
             let (result, detail) = try_work(manager, code)
                 .await
                 .unwrap_or_else(|failure| (Finding::Failed, failure.message));
@@ -277,17 +277,14 @@ impl Report {
 }
 
 async fn try_work(manager: &Manager, code: String) -> Result<(Finding, String), Failure> {
-    #[derive(Deserialize)]
-    struct Shown {
-        found: (Finding, String),
-    }
     let trial = Run::new(Language::Python, code)
         .timeout(TRIAL_PATIENCE)
         .on_timeout(OnTimeout::Error);
     let cell = manager.session("doctor").run(trial).await?;
-    let data = cell.displays.last().map(|it| it.data.to_string());
-    match serde_json::from_str(&data.unwrap_or_default()) {
-        Ok(Shown { found }) => Ok(found),
+    // The cell's own `output` has long lines cut.
+    let output = manager.cell(&cell.run_id)?.output(0, None).text;
+    match serde_json::from_str(output.lines().last().unwrap_or_default()) {
+        Ok(found) => Ok(found),
         Err(_) => {
             let why = cell
                 .error

@@ -1,10 +1,16 @@
 """The cell by which `doctor` learns whether real work is possible inside the sandbox."""
 
 import importlib
+import json
 import os
 import pkgutil
 import site
 import tempfile
+
+
+def report(finding):
+    """An import may have printed too, so the finding gets a line of its own."""
+    print("\n" + json.dumps(finding))
 
 
 def try_imports(known_package):
