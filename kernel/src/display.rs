@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::ser::SerializeStruct;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::JsonText;
 
@@ -24,8 +25,7 @@ pub fn are_displays_kept_as_text() -> bool {
 }
 
 /// An image, a table or other rich output of a cell.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Display {
     /// Such as `image/png`.
@@ -33,10 +33,8 @@ pub struct Display {
     /// Base64 for binary types, any JSON for `application/json`, else text.
     pub data: Value,
     /// The same thing as plain text, where `data` is markup and its object has such a form.
-    #[serde(default)]
     pub text: Option<String>,
     /// It stands in for `data`, and all copies of the cell share it.
-    #[serde(skip)]
     unparsed: Option<Arc<JsonText>>,
 }
 
@@ -67,6 +65,33 @@ impl Display {
     #[doc(hidden)]
     pub fn unparsed(&self) -> Option<&str> {
         self.unparsed.as_deref().map(JsonText::as_str)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Fields<Data> {
+    mime_type: String,
+    data: Data,
+    text: Option<String>,
+}
+
+impl<'de> Deserialize<'de> for Display {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        let (display, text) = if are_displays_kept_as_text() {
+            let fields = Fields::<Box<RawValue>>::deserialize(reader)?;
+            let data = fields.data.get();
+            let display = match fields.mime_type.as_str() {
+                JSON => Self::json(data.as_bytes()),
+                other => (serde_json::from_str(data).ok()).map(|data| Self::new(other, data)),
+            };
+            let display = display.ok_or_else(|| de::Error::custom("unreadable display data"))?;
+            (display, fields.text)
+        } else {
+            let fields = Fields::<Value>::deserialize(reader)?;
+            (Self::new(fields.mime_type, fields.data), fields.text)
+        };
+        Ok(Self { text, ..display })
     }
 }
 

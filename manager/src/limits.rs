@@ -12,6 +12,8 @@ pub const SUMMARY_CHARS: usize = 80;
 pub const REMEMBERED_DISPLAY_BYTES: usize = 64 * 1024 * 1024;
 /// The displays that a session's unacknowledged notices hold, where displays are kept as text.
 pub const UNACKNOWLEDGED_DISPLAY_BYTES: usize = 256 * 1024 * 1024;
+/// The displays of all cells together, as they are sent.
+pub const ALL_DISPLAY_BYTES: usize = 1024 * 1024 * 1024;
 /// Entries in one cell's `toolCalls`.
 pub const RECORDED_TOOL_CALLS: usize = 1000;
 /// The arguments of the host tool calls that are under way, as JSON: of one cell, and of all.

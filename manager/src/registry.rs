@@ -93,7 +93,7 @@ pub fn start(setup: Setup) -> Result<Manager> {
     .join("spill");
     folders::make_private(&spill_dir)?;
     let services = Arc::new(Services {
-        runtime,
+        runtime: runtime.clone(),
         python: setup.python,
         javascript: setup.javascript,
         hidden: [state_dir.clone()]
@@ -102,7 +102,7 @@ pub fn start(setup: Setup) -> Result<Manager> {
             .collect(),
         hub: Arc::default(),
         run_ids,
-        spills: Spills::new(spill_dir, default_settings.spill_total_bytes),
+        spills: Spills::new(spill_dir, default_settings.spill_total_bytes, runtime),
         store,
         shared_tools: Default::default(),
     });
@@ -134,13 +134,13 @@ fn restore(services: Arc<Services>, recovered: Recovered) -> (Surroundings, Vec<
     let archive = recovered
         .acknowledged
         .into_iter()
-        .map(|saved| Record::restore(&services, saved))
+        .map(|saved| Record::restore(&services, saved, false))
         .collect();
     let pending = recovered.pending.into_iter().map(|saved| {
         (
             saved.cell.session.clone(),
             saved.cell.notice_seq.unwrap_or_default(),
-            Record::restore(&services, saved),
+            Record::restore(&services, saved, true),
         )
     });
     let board = Board::new(NoticeOutlet(services.clone()), recovered.last_seq, pending);

@@ -26,13 +26,11 @@ struct Level {
 
 /// Call it once none of the cells runs. It follows no link, and removes what it can.
 pub(crate) fn remove_tree(root: &Path) {
-    match empty(root).and_then(|()| std::fs::remove_dir(root)) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            if std::fs::remove_file(root).is_err() {
-                tracing::warn!("cannot remove the temporary folder {root:?}: {error}");
-            }
-        }
-        _ => {}
+    if let Err(error) = empty(root).and_then(|()| std::fs::remove_dir(root))
+        && error.kind() != io::ErrorKind::NotFound
+        && std::fs::remove_file(root).is_err()
+    {
+        tracing::warn!("cannot remove the temporary folder {root:?}: {error}");
     }
 }
 

@@ -42,10 +42,6 @@ pub async fn serve_private(
 /// Serves one of a manager's many callers. The `shutdown` method cancels `stop`; once that is
 /// cancelled, by anyone, this returns after the manager has shut down.
 pub async fn serve_socket(manager: Manager, socket: UnixStream, stop: CancellationToken) {
-    // Only the daemon is durable. The other commands that serve operators read displays themselves.
-    if manager.is_durable() {
-        keep_displays_as_text();
-    }
     let (mut input, output) = socket.into_split();
     let connection = Connection::new(manager.clone(), Box::new(output), stop.clone());
     if stop

@@ -1,7 +1,6 @@
 //! What callers hold and what they get back.
 
 mod cell;
-mod durable;
 mod handle;
 mod manager;
 mod reports;

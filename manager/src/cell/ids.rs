@@ -52,6 +52,11 @@ impl RunIds {
         self.records.lock().get(run_id)?.upgrade()
     }
 
+    pub(super) fn records(&self) -> Vec<Arc<Record>> {
+        let records = self.records.lock();
+        records.values().filter_map(Weak::upgrade).collect()
+    }
+
     pub(super) fn enrol(&self, record: &Arc<Record>) {
         self.records
             .lock()

@@ -4,6 +4,7 @@
 //! is the cell's task, which feeds them the `clock` and the kernel's answers.
 
 mod clock;
+mod display_room;
 mod driver;
 mod ids;
 mod machine;

@@ -16,6 +16,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
 use super::clock::{Clock, Limits};
+use super::display_room::DisplayRoom;
 use super::machine::{End, Input, Origin, Phase};
 use crate::events::EventKind;
 use crate::outlet::NoticeOutlet;
@@ -26,6 +27,8 @@ use crate::store::{Progress, SavedCell, Write};
 use crate::{Cause, Cell, CellState, Error, Notice, Result, Run, StatusItem, end_log, wording};
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
+/// How long a cell's end waits for its spill file to be whole.
+const SPILL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) type Reply = oneshot::Sender<Result<Cell>>;
 
@@ -57,7 +60,8 @@ pub(crate) struct Record {
     pub(super) shown: Mutex<Cell>,
     /// Tells the driver that `life` has changed.
     pub(super) nudge: Notify,
-    accepted: Instant,
+    pub(super) accepted: Instant,
+    pub(super) display_room: Mutex<DisplayRoom>,
     hold: Mutex<Option<Hold<NoticeOutlet>>>,
     /// The settled cell, from the release of its hold until it is shown.
     unpublished: Mutex<Option<Cell>>,
@@ -105,7 +109,7 @@ impl Record {
     }
 
     /// A settled cell of an earlier daemon.
-    pub fn restore(services: &Arc<Services>, saved: SavedCell) -> Arc<Self> {
+    pub fn restore(services: &Arc<Services>, saved: SavedCell, awaits_ack: bool) -> Arc<Self> {
         let output = Output::restore(saved.output, &services.spills, &saved.cell.run_id);
         let end = End {
             state: saved.cell.state,
@@ -122,6 +126,12 @@ impl Record {
             done: true,
         });
         record.content = saved.content.unwrap_or_default().into();
+        record.awaits_ack = awaits_ack.into();
+        // What the store holds is kept even if there is no room, since nobody may have seen it.
+        let bytes = record.with_shown(|cell| cell.display_weight());
+        if bytes > 0 {
+            record.reserve_displays(bytes);
+        }
         record.enrol()
     }
 
@@ -152,6 +162,7 @@ impl Record {
             shown: Mutex::new(cell),
             nudge: Notify::new(),
             accepted,
+            display_room: Mutex::default(),
             hold: Mutex::new(None),
             unpublished: Mutex::new(None),
             content: OnceLock::new(),
@@ -344,6 +355,10 @@ impl Record {
         self.output
             .lock()
             .finish(|offset, text| self.emit_output(offset, text));
+        let spilled = self.output.lock().spilled();
+        if let Some(spilled) = spilled {
+            let _ = timeout(SPILL_PATIENCE, spilled).await;
+        }
         let mut settled = self.without_output();
         if let Life {
             phase: Phase::Claimed { end, .. },

@@ -16,7 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::record::Record;
 use crate::api::display_bytes;
 use crate::limits::{
-    ALL_ARGUMENT_BYTES, CELL_ARGUMENT_BYTES, RECORDED_TOOL_CALLS, UNACKNOWLEDGED_DISPLAY_BYTES,
+    ALL_ARGUMENT_BYTES, ALL_DISPLAY_BYTES, CELL_ARGUMENT_BYTES, RECORDED_TOOL_CALLS,
+    UNACKNOWLEDGED_DISPLAY_BYTES,
 };
 use crate::session::SessionCore;
 use crate::{ToolCall, ToolCallRecord, wording};
@@ -93,7 +94,7 @@ impl Sink {
 }
 
 impl Open {
-    /// The line for the cell's output, if a display of this size must be dropped.
+    /// Takes room for a display of this size, or gives the line that says why it is dropped.
     fn refusal_of_display(&self, bytes: usize) -> Option<String> {
         let total = self.display_bytes + bytes;
         if bytes > limits::DISPLAY_BYTES
@@ -105,13 +106,18 @@ impl Open {
         // Parsed, two displays of a few megabytes would pass this limit.
         let is_full = cellkeep_kernel::are_displays_kept_as_text()
             && total + self.session.unacknowledged_display_bytes() > UNACKNOWLEDGED_DISPLAY_BYTES;
-        is_full.then(|| {
-            format!(
-                "\n[Displays were dropped: a session's unacknowledged notices may hold {} MiB of \
-                 them. Ack those notices.]\n",
-                UNACKNOWLEDGED_DISPLAY_BYTES >> 20
-            )
-        })
+        let (whose, limit) = if is_full {
+            ("a session's", UNACKNOWLEDGED_DISPLAY_BYTES)
+        } else if self.record.reserve_displays(bytes) {
+            return None;
+        } else {
+            ("all sessions' live cells and", ALL_DISPLAY_BYTES)
+        };
+        Some(format!(
+            "\n[Displays were dropped: {whose} unacknowledged notices may hold {} MiB of them. \
+             Ack those notices.]\n",
+            limit >> 20
+        ))
     }
 
     fn write(&self, bytes: &[u8]) {

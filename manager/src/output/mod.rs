@@ -10,6 +10,7 @@ use crate::{OutputPage, Truncated};
 mod spill;
 #[cfg(test)]
 mod tests;
+mod write_behind;
 
 use spill::Spill;
 pub(crate) use spill::Spills;
@@ -86,13 +87,17 @@ impl Output {
         self.push(&String::from_utf8_lossy(whole), added);
     }
 
-    /// Ends the output: nothing more is written, and no descriptor stays open.
+    /// Ends the output. [`spilled`](Self::spilled) then gives the descriptor back.
     pub fn finish(&mut self, added: impl FnOnce(u64, &str)) {
         if !std::mem::take(&mut self.unfinished).is_empty() {
             self.push("\u{FFFD}", added);
         }
-        self.spill.close();
         self.kept.tail.shrink_to_fit();
+    }
+
+    /// Closes the spill file, if there is one. The future resolves once the file is whole.
+    pub fn spilled(&self) -> Option<impl Future<Output = ()> + use<>> {
+        self.spill.close()
     }
 
     /// The `output` and `truncated` fields of a cell.

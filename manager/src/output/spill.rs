@@ -2,20 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use super::write_behind::WriteBehind;
 
 const LARGE_BYTES: u64 = 16 * 1024 * 1024;
+/// Output of all cells that may wait in memory for the disk. It is one default `spillMb`.
+const BACKLOG_BYTES: usize = 256 * 1024 * 1024;
 
 /// The manager's spill folder.
 pub(crate) struct Spills {
     folder: PathBuf,
     most_bytes: u64,
     files: Mutex<Files>,
+    runtime: Handle,
+    backlog: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -33,18 +41,20 @@ pub(super) struct Spill {
     run_id: String,
     most_bytes: u64,
     ticket: Option<u64>,
-    writer: Option<BufWriter<File>>,
+    writer: Option<WriteBehind>,
     written: u64,
     /// Why the file is not all of the output.
     stopped: Option<String>,
 }
 
 impl Spills {
-    pub fn new(folder: PathBuf, most_bytes: u64) -> Arc<Self> {
+    pub fn new(folder: PathBuf, most_bytes: u64, runtime: Handle) -> Arc<Self> {
         Arc::new(Self {
             folder,
             most_bytes,
             files: Mutex::default(),
+            runtime,
+            backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)),
         })
     }
 
@@ -143,10 +153,12 @@ impl Spill {
         }
         let room = usize::try_from(self.most_bytes - self.written).unwrap_or(usize::MAX);
         let fitting = &text[..text.floor_char_boundary(room)];
-        if !fitting.is_empty() {
-            let written = self.write(fitting);
-            self.give_up_on(written);
+        if !fitting.is_empty()
+            && let Err(error) = self.write(fitting)
+        {
+            self.give_up(&error.to_string());
         }
+        self.notice_failure();
         if fitting.len() < text.len() && self.stopped.is_none() {
             self.stopped = Some(format!(
                 "the spill is full after the first {} bytes",
@@ -157,13 +169,15 @@ impl Spill {
     }
 
     pub fn flush(&mut self) {
-        let flushed = self.writer.as_mut().map_or(Ok(()), Write::flush);
-        self.give_up_on(flushed);
+        self.writer.iter().for_each(WriteBehind::flush);
+        self.notice_failure();
     }
 
-    pub fn close(&mut self) {
-        self.flush();
-        self.writer = None;
+    /// Nothing more is written. The future, if there is a file, resolves once that is whole.
+    pub fn close(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let writer = self.writer.as_ref()?;
+        writer.close();
+        Some(writer.written())
     }
 
     /// The file's path, while there is one.
@@ -191,48 +205,60 @@ impl Spill {
     }
 
     pub fn read(&self, offset: u64, most: usize) -> Option<Vec<u8>> {
-        let available = self
-            .written
-            .checked_sub(offset)
-            .filter(|bytes| *bytes > 0)?;
-        let mut bytes = vec![0; available.min(most as u64) as usize];
-        File::open(self.path()?)
-            .ok()?
-            .read_exact_at(&mut bytes, offset)
-            .ok()?;
+        let path = self.path().filter(|_| offset < self.written)?;
+        let end = self.written.min(offset.saturating_add(most as u64));
+        let (in_file, unwritten) = match &self.writer {
+            Some(writer) => writer.unwritten(self.written, offset, end),
+            None => (self.written, Vec::new()),
+        };
+        let mut bytes = vec![0; end.min(in_file).saturating_sub(offset) as usize];
+        if !bytes.is_empty() {
+            let file = File::open(path).ok()?;
+            file.read_exact_at(&mut bytes, offset).ok()?;
+        }
+        bytes.extend(unwritten);
         Some(bytes)
     }
 
     fn write(&mut self, text: &str) -> io::Result<()> {
-        let writer = match &mut self.writer {
+        let spills = &self.spills;
+        let writer = match &self.writer {
             Some(writer) => writer,
             None => {
-                let path = self.spills.path_of(&self.run_id);
                 let file = File::options()
                     .write(true)
                     .create_new(true)
                     .mode(0o600)
-                    .open(path)?;
-                self.ticket = Some(self.spills.enrol(&self.run_id));
-                self.writer
-                    .insert(BufWriter::with_capacity(32 * 1024, file))
+                    .open(spills.path_of(&self.run_id))?;
+                self.ticket = Some(spills.enrol(&self.run_id));
+                let (runtime, backlog) = (spills.runtime.clone(), spills.backlog.clone());
+                self.writer.insert(WriteBehind::new(file, runtime, backlog))
             }
         };
-        if self
-            .ticket
-            .is_some_and(|ticket| self.spills.grow(ticket, text.len() as u64))
-        {
-            self.written += text.len() as u64;
-            return writer.write_all(text.as_bytes());
+        let bytes = text.len() as u64;
+        if !self.ticket.is_some_and(|ticket| spills.grow(ticket, bytes)) {
+            self.stopped = self.shortfall();
+            self.writer = None;
+        } else if writer.append(text.as_bytes()) {
+            self.written += bytes;
+        } else {
+            writer.close();
+            self.stopped = Some(format!(
+                "the disk fell too far behind after the first {} bytes",
+                self.written
+            ));
         }
-        self.stopped = self.shortfall();
-        self.writer = None;
         Ok(())
     }
 
+    fn notice_failure(&mut self) {
+        if let Some(error) = self.writer.as_ref().and_then(WriteBehind::failure) {
+            self.give_up(&error);
+        }
+    }
+
     /// A failed write costs the whole file, which also gives a full disk its room back.
-    fn give_up_on(&mut self, result: io::Result<()>) {
-        let Err(error) = result else { return };
+    fn give_up(&mut self, error: &str) {
         tracing::warn!("cannot spill the output of cell {}: {error}", self.run_id);
         self.stopped = Some(format!(
             "they are lost, as the spill could not be written to disk: {error}"

@@ -1,5 +1,9 @@
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use tokio::runtime::Runtime;
 
 use super::*;
 
@@ -10,6 +14,11 @@ fn bounds(spill_bytes: u64) -> Bounds {
         max_columns: 0,
         spill_bytes,
     }
+}
+
+fn spills(folder: PathBuf, most_bytes: u64) -> Arc<Spills> {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    Spills::new(folder, most_bytes, RUNTIME.handle().clone())
 }
 
 fn read_all(output: &mut Output, limit: usize) -> String {
@@ -36,7 +45,7 @@ proptest! {
         limit in 1..700usize,
     ) {
         let folder = tempfile::tempdir().unwrap();
-        let spills = Spills::new(folder.path().into(), u64::MAX);
+        let spills = spills(folder.path().into(), u64::MAX);
         let mut output = Output::new(bounds(u64::MAX), &spills, "c1");
         let bytes = pieces.concat();
         let mut streamed = String::new();
@@ -55,7 +64,7 @@ proptest! {
 #[test]
 fn a_full_spill_keeps_the_start_and_the_end_and_says_so() {
     let folder = tempfile::tempdir().unwrap();
-    let spills = Spills::new(folder.path().into(), u64::MAX);
+    let spills = spills(folder.path().into(), u64::MAX);
     let mut output = Output::new(bounds(100), &spills, "c1");
     output.write(&[[b'a'; 100], [b'b'; 100]].concat(), |_, _| ());
     output.write(&[b'c'; 2000], |_, _| ());
@@ -70,7 +79,7 @@ fn a_full_spill_keeps_the_start_and_the_end_and_says_so() {
 #[test]
 fn the_oldest_spill_makes_room_and_a_dropped_cell_takes_its_file_along() {
     let folder = tempfile::tempdir().unwrap();
-    let spills = Spills::new(folder.path().into(), 250);
+    let spills = spills(folder.path().into(), 250);
     let mut outputs = ["c1", "c2", "c3"].map(|id| Output::new(bounds(1000), &spills, id));
     for output in &mut outputs {
         output.write(&[b'x'; 100], |_, _| ());
@@ -86,7 +95,7 @@ fn the_oldest_spill_makes_room_and_a_dropped_cell_takes_its_file_along() {
 
 #[test]
 fn a_long_line_is_cut_by_characters_and_counts_as_truncated() {
-    let spills = Spills::new(std::path::PathBuf::new(), 0);
+    let spills = spills(PathBuf::new(), 0);
     let mut output = Output::new(
         Bounds {
             max_columns: 3,
@@ -104,7 +113,7 @@ fn a_long_line_is_cut_by_characters_and_counts_as_truncated() {
 #[test]
 fn a_large_spill_loses_its_name_as_soon_as_its_cell_is_dropped() {
     let folder = tempfile::tempdir().unwrap();
-    let spills = Spills::new(folder.path().into(), u64::MAX);
+    let spills = spills(folder.path().into(), u64::MAX);
     let mut output = Output::new(bounds(u64::MAX), &spills, "c1");
     output.write(&vec![b'x'; 17 << 20], |_, _| ());
     let path = output.clipped().1.unwrap().path.unwrap();

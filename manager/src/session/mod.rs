@@ -16,9 +16,7 @@ use crate::outlet::NoticeBoard;
 use crate::services::Services;
 use crate::settings::Resolved;
 use crate::tools::Toolbox;
-use crate::{
-    Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, folders, limits, wording,
-};
+use crate::{Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, folders, limits};
 
 mod history;
 mod lane;
@@ -330,7 +328,7 @@ impl Cells {
             && let Some((record, bytes)) = oldest_first.next()
         {
             self.display_bytes -= std::mem::take(bytes);
-            record.with_shown(|cell| cell.displays = wording::forgotten_displays());
+            record.forget_displays();
         }
     }
 }

@@ -44,6 +44,8 @@ pub async fn serve(
 ) -> Result<(), Failure> {
     let folder = StateFolder::of(config)?;
     let warning = folder.secure()?;
+    // This comes before the store is read, which may hold many displays.
+    cellkeep_kernel::keep_displays_as_text();
     let Some(taken) = stop.run_until_cancelled(take_store(config, &folder)).await else {
         return Ok(());
     };
