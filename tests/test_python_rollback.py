@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 from support.client import eventually
 from support.processes import descendants, descriptor_count, status_kib
-from support.python_kernel import PLAIN_NOTE, READY_THEN_STUCK, crash, keepers, running, stop, value
+from support.python_kernel import PLAIN_NOTE, READY_THEN_STUCK, crash, keepers, stop, value
 
 
 @pytest.mark.parametrize("level", ["off", "basic", "auto"])
@@ -53,16 +53,20 @@ def test_each_child_is_named_whole(manager):
     assert note.startswith(f"{PLAIN_NOTE} Restart")
 
 
-def test_a_thread_that_waits_for_a_child_learns_that_it_was_killed(manager):
-    code = """
-        import subprocess
+@pytest.mark.parametrize("patience", [None, 0], ids=["blocked", "polling"])
+def test_a_thread_that_waits_for_a_child_learns_that_it_was_killed(manager, patience):
+    code = f"""
+        import contextlib, subprocess
         from concurrent.futures import ThreadPoolExecutor
-        job = ThreadPoolExecutor(1).submit(subprocess.run, ['sleep', '65'])
+        def wait(child):
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    return child.wait({patience})
+        job = ThreadPoolExecutor(1).submit(wait, subprocess.Popen(['sleep', '65']))
     """
     value(manager, code)
-    eventually(lambda: running(manager, "sleep 65"))
     crash(manager)
-    assert value(manager, "job.result(60).returncode") == "-9"
+    assert value(manager, "job.result(60)") == "-9"
 
 
 @pytest.mark.parametrize("company", ["", "pool = ThreadPoolExecutor(1); pool.submit(int).result()"])

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 from sys import modules
-
-from ._guest import instances
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,13 +24,6 @@ _DEAD_TEMPORARY_FILE = (
 def forget_children() -> list[str]:
     """They were killed with the kernel. Returns the kinds of pool that cannot be used again."""
     pools = sorted({*_end_process_pools(), *_end_process_executors()})
-    if subprocess := modules.get("subprocess"):
-        for process in instances(gc, [subprocess.Popen], "tracked"):
-            if vars(process).get("returncode", 0) is None:
-                process.returncode = _KILLED
-                # A thread that waits for it is told that there is no such child, and would take
-                # that for a success.
-                process._handle_exitstatus = _ignore
     if multiprocessing := modules.get("multiprocessing.process"):
         for child in list(multiprocessing._children):
             if child._popen and child._popen.returncode is None:

@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::prelude::*;
+use pyo3::types::PyInt;
 use rustix::process::{Signal, set_parent_process_death_signal, setpgid};
 use rustix::thread::{futex, name, set_name};
 
@@ -176,6 +177,7 @@ impl Waking {
     /// Returns what the manager is to be told.
     pub fn finish(self, runtime: &Bound<'_, PyAny>) -> PyResult<FromKernel> {
         let thread_ids = self.losses.thread_ids.clone();
+        mark_children_killed(runtime.py())?;
         let sentences = runtime.call_method1("after_promotion", (self.losses,))?;
         self.timers.restore(&thread_ids);
         revival::finish();
@@ -184,6 +186,25 @@ impl Waking {
             children: self.children,
         })
     }
+}
+
+/// A thread that waits for a `Popen` is told that there is no such child, and would take that for a
+/// success. This runs no Python code, so that no such thread can take the GIL before it is done.
+fn mark_children_killed(py: Python<'_>) -> PyResult<()> {
+    let modules = py.import("sys")?.getattr("modules")?;
+    let popen = (modules.get_item("subprocess")).and_then(|module| module.getattr("Popen"));
+    let Some(popen) = popen.ok().and_then(|popen| popen.cast_into().ok()) else {
+        return Ok(());
+    };
+    for process in crate::instances::find(&[popen], "tracked", &py.import("gc")?)? {
+        let fields = process.getattr("__dict__")?;
+        if fields.get_item("returncode").is_ok_and(|it| it.is_none()) {
+            fields.set_item("returncode", -libc::SIGKILL)?;
+            // Any function that takes the status and changes nothing would do.
+            fields.set_item("_handle_exitstatus", py.get_type::<PyInt>())?;
+        }
+    }
+    Ok(())
 }
 
 /// What a buffer holds at the checkpoint could be written by both the kernel and its copy.
