@@ -73,6 +73,7 @@ def test_a_progress_bar_leaves_its_last_frame_however_many_it_had(agent):
     assert (before, after) == ("before", "after") and "3000/3000" in bar
     detached = model.py(code, timeout=0)
     notice = (detached.notices or [model.until_notice()])[0]
+    assert "omitted" not in notice
     assert notice.count("/3000") == 1 and "\r" not in notice
 
 

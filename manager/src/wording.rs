@@ -126,7 +126,9 @@ pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
 
 /// A settled cell's notice with its output as a terminal would show it, and a verdict only if that is news.
 pub fn short_notice(cell: &Cell) -> String {
-    let shown = screen(&cell.output);
+    // What comes before a gap is not the end, even if the tail has overwritten itself to little.
+    let after_gap = (cell.truncated.as_ref()).and_then(|_| cell.output.rsplit_once(" ...]\n"));
+    let shown = screen(after_gap.map_or(&cell.output, |(_, tail)| tail));
     let ending = &shown[shown.ceil_char_boundary(shown.len().saturating_sub(NOTICE_BYTES))..];
     let total = match &cell.truncated {
         Some(truncated) => truncated.total_bytes,
