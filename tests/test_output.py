@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from hosts.fixtures import build_preload
 from support.client import eventually
 from support.processes import status_kib
 
@@ -65,6 +66,29 @@ def test_a_hundred_megabytes_grow_the_manager_little_and_it_answers_meanwhile(ma
     eventually(lambda: printed() > 100_000_000, "100 MB of output")
     assert manager.call("stop", cellId=cell["runId"])["cause"] == "stop"
     assert status_kib(manager.process.pid, "VmHWM") - before < 16 * 1024
+
+
+@pytest.mark.parametrize("language", FLOODS)
+def test_a_stalled_disk_holds_back_only_the_flood_and_its_stop_lands(serve, tmp_path, language):
+    gate, library = tmp_path / "stall", build_preload("stalled_disk", tmp_path, "_GNU_SOURCE")
+    manager = serve(env={"LD_PRELOAD": str(library), "STALL": str(gate)})
+    manager.open(interruptGrace=60)
+    gate.touch()
+    cell = getattr(manager, language)(FLOODS[language], timeout=0)
+
+    def truncated():
+        return manager.call("peek", cellId=cell["runId"]).get("truncated", {})
+
+    eventually(lambda: truncated().get("totalBytes", 0) > 1 << 20, "a megabyte of output")
+    for _ in range(100):
+        assert manager.js("1 + 1", session="other")["value"] == "2"
+    assert truncated()["totalBytes"] < 8 << 20
+    stopped = manager.call("stop", cellId=cell["runId"])
+    assert stopped["kernelState"] == "kept"
+    text, spill = read_all(manager, stopped, 1 << 22), Path(truncated()["path"])
+    assert (len(text), spill.stat().st_size) == (truncated()["totalBytes"], 0)
+    gate.unlink()
+    eventually(lambda: spill.read_text() == text, "the whole spill file")
 
 
 def test_output_past_the_spill_is_counted_and_marked(manager):

@@ -106,6 +106,12 @@ pub trait CellSink: Send + Sync {
     /// Standard output and error in write order: any bytes, split anywhere.
     fn output(&self, bytes: &[u8]);
 
+    /// Whether output comes faster than the disk takes it, so that the cell should wait a moment.
+    /// It is false once the cell is being stopped.
+    fn is_behind(&self) -> bool {
+        false
+    }
+
     /// What the kernel's threads and children wrote between the previous cell and this one.
     fn late_output(&self, bytes: &[u8]);
 

@@ -105,6 +105,9 @@ impl Host {
 
     pub fn print(&self, bytes: &[u8]) {
         if let Some(cell) = &self.cell {
+            while cell.sink.is_behind() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             cell.sink.output(bytes);
         }
     }

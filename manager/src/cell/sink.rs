@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::machine::Phase;
 use super::record::Record;
 use crate::api::display_bytes;
 use crate::limits::{
@@ -131,6 +132,12 @@ impl Open {
 impl CellSink for Sink {
     fn output(&self, bytes: &[u8]) {
         self.with(|open| open.write(bytes));
+    }
+
+    fn is_behind(&self) -> bool {
+        let record = self.with(|open| open.record.clone());
+        let record = record.filter(|record| record.output.lock().is_behind());
+        record.is_some_and(|record| !matches!(record.phase(), Phase::Claimed { .. }))
     }
 
     fn late_output(&self, bytes: &[u8]) {

@@ -123,6 +123,10 @@ impl Output {
         (text, Some(kept.truncated(Some(&self.spill))))
     }
 
+    pub fn is_behind(&self) -> bool {
+        self.spill.is_behind()
+    }
+
     pub fn kept(&self) -> &Kept {
         &self.kept
     }

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use super::write_behind::WriteBehind;
 
 const LARGE_BYTES: u64 = 16 * 1024 * 1024;
-/// Output of all cells that may wait in memory for the disk. It is one default `spillMb`.
+/// Output of all cells that may wait in memory for the disk. One cell is held back long before.
 const BACKLOG_BYTES: usize = 256 * 1024 * 1024;
 
 /// The manager's spill folder.
@@ -178,6 +178,10 @@ impl Spill {
         let writer = self.writer.as_ref()?;
         writer.close();
         Some(writer.written())
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.writer.as_ref().is_some_and(WriteBehind::is_behind)
     }
 
     /// The file's path, while there is one.

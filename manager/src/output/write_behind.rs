@@ -9,6 +9,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// Less than this waits for a flush, so that small writes share a task.
 const BATCH_BYTES: usize = 64 * 1024;
+/// With this much waiting, the writer should pause.
+const BEHIND_BYTES: usize = 1024 * 1024;
 
 pub(super) struct WriteBehind {
     runtime: Handle,
@@ -90,6 +92,11 @@ impl WriteBehind {
         }
     }
 
+    pub fn is_behind(&self) -> bool {
+        let state = self.state.borrow();
+        state.is_writing && state.waiting.len() >= BEHIND_BYTES
+    }
+
     pub fn failure(&self) -> Option<String> {
         self.state.borrow().error.as_ref().map(ToString::to_string)
     }
@@ -144,18 +151,21 @@ mod tests {
         let file = OwnedFd::from(end).into();
         let writer = WriteBehind::new(file, Handle::current(), backlog.clone());
 
-        let taken = [b'a', b'b', b'c'].map(|letter| writer.append(&vec![letter; 2 * MIB]));
-        assert_eq!(taken, [true, true, false]);
+        assert!(writer.append(&vec![b'a'; 2 * MIB]));
+        let mut arrived = vec![0];
+        disk.read_exact(&mut arrived).unwrap();
+        let taken = [b'b', b'c'].map(|letter| writer.append(&vec![letter; 2 * MIB]));
+        assert_eq!(taken, [true, false]);
+        assert!(writer.is_behind());
         let middle = 2 * MIB as u64;
         let around = writer.unwritten(2 * middle, middle - 2, middle + 1);
         assert_eq!(around, (0, b"aab".to_vec()));
 
         writer.close();
-        let mut arrived = Vec::new();
         disk.read_to_end(&mut arrived).unwrap();
         writer.written().await;
         assert!(arrived == [vec![b'a'; 2 * MIB], vec![b'b'; 2 * MIB]].concat());
         assert_eq!(backlog.available_permits(), 4 * MIB);
-        assert_eq!(writer.failure(), None);
+        assert_eq!((writer.failure(), writer.is_behind()), (None, false));
     }
 }

@@ -78,7 +78,7 @@ impl Output {
         self.quick_reads = if is_quick { self.quick_reads + 1 } else { 0 };
         if moved.is_none() {
             self.pipe.unwatch();
-        } else if self.quick_reads >= FLOOD_READS {
+        } else if self.quick_reads >= FLOOD_READS || sink.is_some_and(CellSink::is_behind) {
             self.pipe.unwatch();
             if sink.is_some() {
                 let _ = fcntl_setpipe_size(&self.pipe, FLOODED_PIPE_BYTES);
@@ -91,6 +91,10 @@ impl Output {
     fn poll_flood(&mut self, context: &mut Context<'_>, sink: Option<&dyn CellSink>) -> Poll<()> {
         if let Some(Flood::Pausing(pause)) = &mut self.flood {
             ready!(pause.as_mut().poll(context));
+        }
+        if sink.is_some_and(CellSink::is_behind) {
+            self.flood = Some(Flood::Pausing(Box::pin(sleep(FLOOD_GAP))));
+            return Poll::Ready(());
         }
         let found_any = matches!(self.flood, Some(Flood::Reading { found_any: true }));
         self.flood = match move_chunk(self.pipe.as_fd(), sink, &mut self.late) {
