@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, LaunchError, Launcher};
-use cellkeep_sandbox::{Interpreter, Level, Outline, Plan};
+use cellkeep_sandbox::{Level, Outline, Plan};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::Semaphore;
 
 use crate::driver::{self, Ends, StartError};
 use crate::handle::PythonKernel;
+use crate::interpreter::Interpreter;
 use crate::program::{Program, RUNTIME_DIGEST};
 use crate::starter::Starter;
 use crate::wire::{Setup, ToKeeper, ToStarter};
@@ -169,8 +170,12 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
 }
 
 fn plan(spec: &KernelSpec) -> Result<(Interpreter, Plan), LaunchError> {
-    let found = Interpreter::find(spec.python.as_deref(), &spec.policy)
-        .and_then(|python| Ok((Plan::new(&spec.policy, &python)?, python)));
+    let found = Interpreter::find(spec.python.as_deref(), &spec.policy).and_then(|python| {
+        Ok((
+            Plan::new(&spec.policy, &python.needs(&spec.policy))?,
+            python,
+        ))
+    });
     let (plan, python) = found.map_err(|refusal| LaunchError(refusal.0))?;
     Ok((python, plan))
 }

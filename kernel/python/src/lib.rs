@@ -5,9 +5,11 @@
 
 mod driver;
 mod handle;
+mod interpreter;
 mod launcher;
 mod program;
 mod starter;
 mod wire;
 
+pub use interpreter::{Interpreter, python_needs};
 pub use launcher::PythonLauncher;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::paths::within;
 use crate::system::{DEVICES, MACHINE_FACTS, SHARED_MEMORY, SYSTEM};
-use crate::{Interpreter, Level, Policy};
+use crate::{Level, Needs, Policy};
 
 const ALLOWED: &[&str] = &[
     "GIT_AUTHOR_EMAIL",
@@ -35,23 +35,21 @@ impl Policy {
         self.variables().into_iter().collect()
     }
 
-    pub(crate) fn python_environment(&self, python: &Interpreter) -> Vec<(String, String)> {
+    pub(crate) fn process_environment(&self, needs: &Needs) -> Vec<(String, String)> {
         let mut variables = self.variables();
-        let own_programs = text(python.executable.parent().unwrap_or(Path::new("/")));
-        let path = match variables.get("PATH") {
-            Some(rest) => format!("{own_programs}:{rest}"),
-            None => own_programs,
-        };
-        variables.insert("PATH".into(), path);
-        match &python.venv {
-            Some(venv) => variables.insert("VIRTUAL_ENV".into(), text(venv)),
-            None => variables.remove("VIRTUAL_ENV"),
-        };
+        let first = needs.path.iter().map(|folder| text(folder));
+        let path: Vec<_> = first.chain(variables.remove("PATH")).collect();
+        if !path.is_empty() {
+            variables.insert("PATH".into(), path.join(":"));
+        }
+        for (name, value) in needs.variables.iter().cloned() {
+            match value {
+                Some(value) => variables.insert(name, value),
+                None => variables.remove(&name),
+            };
+        }
         if self.level != Level::Off {
-            if let Some(base) = &python.user_base {
-                variables.insert("PYTHONUSERBASE".into(), text(base));
-            }
-            variables.insert("CELLKEEP_CONFINEMENT".into(), self.describe(python));
+            variables.insert("CELLKEEP_CONFINEMENT".into(), self.describe(needs));
         }
         variables.into_iter().collect()
     }
@@ -85,7 +83,7 @@ impl Policy {
     }
 
     /// Lets the kernel tell a denial from an ordinary error, to add a hint. It enforces nothing.
-    fn describe(&self, python: &Interpreter) -> String {
+    fn describe(&self, needs: &Needs) -> String {
         let mut write: Vec<PathBuf> = self.writable().cloned().collect();
         write.extend(DEVICES.iter().chain(&[SHARED_MEMORY]).map(PathBuf::from));
         let about_the_host = match self.level {
@@ -93,7 +91,7 @@ impl Policy {
             _ => MACHINE_FACTS,
         };
         let mut read: Vec<PathBuf> = about_the_host.iter().map(Into::into).collect();
-        let granted = self.read.iter().chain(&python.reach.readable);
+        let granted = self.read.iter().chain(&needs.reach.readable);
         for path in granted.chain(&SYSTEM.readable) {
             if !within(path, &read) {
                 read.push(path.clone());

@@ -13,7 +13,7 @@ use crate::paths::{open_real, within};
 use crate::plan::outermost;
 use crate::policy::{GIT_CONTROLS, TMP};
 use crate::system::{DEVICES, SHARED_MEMORY, SYSTEM};
-use crate::{Explain, Interpreter, Plan, Policy, SandboxError};
+use crate::{Explain, Needs, Plan, Policy, SandboxError};
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -44,17 +44,17 @@ pub(crate) enum Mount {
 /// Lists the mounts, each after those that it lies in.
 pub(crate) fn layout(
     policy: &Policy,
-    python: &Interpreter,
+    needs: &Needs,
     plan: &Plan,
 ) -> Result<Vec<(PathBuf, Mount)>, SandboxError> {
-    let shown = SYSTEM.shown.iter().chain(&python.reach.shown);
+    let shown = SYSTEM.shown.iter().chain(&needs.reach.shown);
     let shown = shown.filter(|path| !within(path, &plan.writable));
     let mut read_only = outermost(shown.chain(&plan.readable));
     read_only.retain(|path| path.exists());
     let from_host = |path: &Path| within(path, read_only.iter().chain(&plan.writable));
 
     let mut tree = BTreeMap::from([(PathBuf::from("/"), Mount::Empty)]);
-    for link in SYSTEM.links.iter().chain(&python.reach.links) {
+    for link in SYSTEM.links.iter().chain(&needs.reach.links) {
         if !from_host(&link.at) {
             tree.insert(link.at.clone(), Mount::Link(link.target.clone()));
         }

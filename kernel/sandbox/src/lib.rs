@@ -1,7 +1,7 @@
 //! Internal to cellkeep, with no stable interface: what a cell may reach, and how that is enforced.
 //!
 //! A [`Policy`] says what a session may reach. A kernel inside the manager goes through [`Files`].
-//! For a kernel in a process of its own, the manager finds the [`Interpreter`] and makes a [`Plan`];
+//! For a kernel in a process of its own, the manager makes a [`Plan`] from its [`Needs`];
 //! then come [`fork_keeper`], [`Outline::enter`], [`Plan::enter`] and a second fork, with the
 //! [`Cage`] on both sides.
 
@@ -11,21 +11,21 @@ mod files;
 mod filter;
 mod git;
 mod host;
-mod interpreter;
 mod java;
 mod judge;
 mod layout;
 mod level;
 mod mounts;
 mod namespaces;
-mod paths;
+mod needs;
+pub mod paths;
 mod plan;
 mod platform;
 mod policy;
 mod question;
 mod rules;
 mod system;
-mod tainted;
+pub mod tainted;
 mod tally;
 mod view;
 
@@ -36,11 +36,13 @@ pub use cage::{Cage, THREAD_ALLOWANCE};
 pub use environment::zygote_environment;
 pub use files::{FileError, Files};
 pub use host::{Layer, layers};
-pub use interpreter::Interpreter;
 pub use level::Level;
 pub use namespaces::{Outline, Outlined, fork_keeper};
+pub use needs::{Needs, Reach};
 pub use plan::Plan;
 pub use policy::{Policy, refuse_planted_link};
+pub use question::ask;
+pub use system::is_system;
 pub use tally::Tally;
 pub use view::ReadOnlyView;
 

@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Link {
+pub struct Link {
     pub at: PathBuf,
     pub target: PathBuf,
 }
 
 /// Where an absolute path leads, and by which links. What does not exist is taken as written.
 #[derive(Debug)]
-pub(crate) struct Route {
+pub struct Route {
     pub real: PathBuf,
     pub links: Vec<Link>,
 }
@@ -76,7 +76,7 @@ pub(crate) fn own_path(held: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", held.as_raw_fd()).into()
 }
 
-pub(crate) fn within<P: AsRef<Path>>(path: &Path, roots: impl IntoIterator<Item = P>) -> bool {
+pub fn within<P: AsRef<Path>>(path: &Path, roots: impl IntoIterator<Item = P>) -> bool {
     roots.into_iter().any(|root| path.starts_with(root))
 }
 

@@ -9,12 +9,12 @@ use crate::layout::{Mount, layout};
 use crate::paths::within;
 use crate::platform::{PLATFORM, Platform};
 use crate::system::{DEVICES, MACHINE_FACTS, SYSTEM};
-use crate::{Interpreter, Level, Policy, SandboxError, host};
+use crate::{Level, Needs, Policy, SandboxError, host};
 
 /// The Landlock version that first keeps signals and abstract sockets inside a domain.
 pub(crate) const SCOPED_ABI: i32 = 6;
 
-/// How to confine one Python kernel. It holds the session's secrets, so only its keeper may see it.
+/// How to confine one kernel. It holds the session's secrets, so only its keeper may see it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub level: Level,
@@ -46,10 +46,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(policy: &Policy, python: &Interpreter) -> Result<Self, SandboxError> {
+    pub fn new(policy: &Policy, needs: &Needs) -> Result<Self, SandboxError> {
         let mut plan = Self {
             level: policy.level,
-            environment: policy.python_environment(python),
+            environment: policy.process_environment(needs),
             memory_mb: policy.memory_mb,
             max_processes: policy.max_processes,
             scratch: policy.scratch.clone(),
@@ -72,24 +72,23 @@ impl Plan {
             return Ok(plan);
         }
         policy.check()?;
-        for path in &python.reach.readable {
+        for path in &needs.reach.readable {
             policy.check_grant("the interpreter's folder", path)?;
         }
         plan.landlock_abi = host::landlock_abi()?;
-        let programs = [&python.executable, &python.base];
-        let mut named = plan.named.iter().chain(programs.iter().copied());
+        let mut named = plan.named.iter().chain(&needs.programs);
         plan.overrides_modes = plan.user_and_group.0 == 0 && named.any(|path| is_anothers(path));
         // A grant inside a writable one adds nothing, and a cell could have put a link in its place.
         plan.writable = outermost(policy.writable());
         if !plan.writable.contains(&policy.scratch) {
             plan.writable.push(policy.scratch.clone());
         }
-        let readable = (SYSTEM.readable.iter().chain(&python.reach.readable)).chain(&policy.read);
+        let readable = (SYSTEM.readable.iter().chain(&needs.reach.readable)).chain(&policy.read);
         plan.readable = outermost(readable.filter(|path| !within(path, &plan.writable)));
         plan.devices = DEVICES.iter().map(PathBuf::from).collect();
 
         if policy.level == Level::Strict {
-            plan.mounts = layout(policy, python, &plan)?;
+            plan.mounts = layout(policy, needs, &plan)?;
             let moved = (plan.mounts.iter()).filter(|(_, mount)| matches!(mount, Mount::Moved(_)));
             plan.writable.extend(moved.map(|(at, _)| at.clone()));
             plan.devices.push("/dev/pts".into());

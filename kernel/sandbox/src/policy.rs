@@ -127,7 +127,7 @@ impl Policy {
         within(real, self.writable()) && !self.hides(real)
     }
 
-    pub(crate) fn may_read(&self, real: &Path) -> bool {
+    pub fn may_read(&self, real: &Path) -> bool {
         let roots = self.writable().chain(&self.read).chain(&SYSTEM.readable);
         within(real, roots) && !self.hides(real)
     }

@@ -3,13 +3,58 @@
 use std::error::Error;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use landlock::{AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-pub(crate) type Failure = Box<dyn Error + Send + Sync>;
+use crate::paths::open_real;
+use crate::{Level, Policy, tainted};
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// What `command` prints. It runs unconfined, but can neither read nor run what a cell wrote.
+pub fn ask(mut command: Command, policy: &Policy, patience: Duration) -> Result<String, String> {
+    let child = start(prepare(&mut command), policy);
+    (child.and_then(|child| answer(child, patience))).map_err(|why| why.to_string())
+}
+
+fn start(command: &mut Command, policy: &Policy) -> Result<Child, Failure> {
+    if policy.level == Level::Off {
+        return Ok(command.spawn()?);
+    }
+    // Landlock binds one thread and what it starts, so the rest of this process stays free.
+    std::thread::scope(|scope| {
+        let blinkered = scope.spawn(|| {
+            shut_out_writable_paths(policy)?;
+            Ok(command.spawn()?)
+        });
+        blinkered.join().map_err(|_| "it could not be started")?
+    })
+}
+
+/// The program is the user's own, but it could go on to run or read what a cell wrote.
+fn shut_out_writable_paths(policy: &Policy) -> Result<(), Failure> {
+    let access = AccessFs::ReadFile | AccessFs::Execute;
+    let mut ruleset = Ruleset::default().handle_access(access)?.create()?;
+    let mut ahead = vec![PathBuf::from("/")];
+    while let Some(path) = ahead.pop() {
+        if tainted::covers(&path) || policy.hidden.contains(&path) {
+            continue;
+        }
+        if tainted::touches(&path) || policy.hidden.iter().any(|own| own.starts_with(&path)) {
+            let entries = path.read_dir().into_iter().flatten().flatten();
+            ahead.extend(entries.map(|entry| entry.path()));
+        } else if let Ok(clean) = open_real(&path, OFlags::PATH) {
+            ruleset = ruleset.add_rule(PathBeneath::new(clean, access))?;
+        }
+    }
+    ruleset.restrict_self()?;
+    Ok(())
+}
 
 pub(crate) fn prepare(command: &mut Command) -> &mut Command {
     command

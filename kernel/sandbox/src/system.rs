@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::java;
-use crate::paths::{Link, Route, within};
+use crate::paths::{Route, within};
+use crate::{Reach, java};
 
 const FOLDERS: &[&str] = &[
     "/usr",
@@ -122,11 +122,7 @@ pub(crate) static SYSTEM: LazyLock<Reach> = LazyLock::new(|| {
     system
 });
 
-/// Paths to read, and what must exist around them in a private file tree.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Reach {
-    pub readable: Vec<PathBuf>,
-    /// Folders mounted whole for the sake of readable parts, since one mount is quicker than many.
-    pub shown: Vec<PathBuf>,
-    pub links: Vec<Link>,
+/// Whether every cell may read `real`.
+pub fn is_system(real: &Path) -> bool {
+    within(real, &SYSTEM.readable)
 }

@@ -17,13 +17,13 @@ pub(crate) fn record<'a>(writable: impl Iterator<Item = &'a PathBuf>) {
 }
 
 /// Whether a cell could have written `real` itself.
-pub(crate) fn covers(real: &Path) -> bool {
+pub fn covers(real: &Path) -> bool {
     let roots = roots();
     real.ancestors().any(|folder| roots.contains(folder))
 }
 
 /// Whether a cell could have written `real` or anything beneath it.
-pub(crate) fn touches(real: &Path) -> bool {
+pub fn touches(real: &Path) -> bool {
     // Paths sort by component, so what lies beneath a folder follows it directly.
     let from_here = (Bound::Included(real), Bound::Unbounded);
     let next = roots().range::<Path, _>(from_here).next().cloned();

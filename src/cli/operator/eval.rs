@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use cellkeep::{Cell, ErrorKind, Language, Sandbox, SandboxLevel, SessionInfo, Settings};
 use cellkeep_manager::limits::{CODE_BYTES, ID_BYTES};
-use cellkeep_sandbox::Interpreter;
+use cellkeep_python::Interpreter;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

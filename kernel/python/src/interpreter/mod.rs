@@ -2,20 +2,27 @@
 
 mod homebrew;
 mod installation;
-mod launcher;
+mod shim;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use cellkeep_kernel::{KernelSpec, LaunchError};
+use cellkeep_sandbox::paths::{Route, within};
+use cellkeep_sandbox::{Level, Needs, Policy, Reach, SandboxError, tainted};
 use rustix::fs::{Access, access};
 
 use self::installation::{Installation, VenvConfig, add_unlinked};
-use crate::paths::{Route, within};
-use crate::system::Reach;
-use crate::{Level, Policy, SandboxError, tainted};
 
 const REMEDY: &str = "set `python` to a CPython of 3.10 or newer";
+
+/// What a kernel of any language needs to run the session's Python. It blocks, as the search does.
+pub fn python_needs(spec: &KernelSpec) -> Result<Needs, LaunchError> {
+    let found = Interpreter::find(spec.python.as_deref(), &spec.policy);
+    let python = found.map_err(|refusal| LaunchError(refusal.0))?;
+    Ok(python.needs(&spec.policy))
+}
 
 /// A Python, and how far it can be trusted.
 #[derive(Debug, Clone, PartialEq)]
@@ -30,8 +37,8 @@ pub struct Interpreter {
     /// Major and minor, where the files tell.
     pub version: Option<(u32, u32)>,
     /// Where `pip install --user` has put packages for this interpreter.
-    pub(crate) user_base: Option<PathBuf>,
-    pub(crate) reach: Reach,
+    user_base: Option<PathBuf>,
+    reach: Reach,
 }
 
 impl Interpreter {
@@ -43,10 +50,33 @@ impl Interpreter {
         let named = Self::named(setting, &policy.workspace)?;
         let mut found = Candidate::examine(&named, policy)?;
         if found.installation.is_none() && !found.steered {
-            let answer = launcher::ask(&named, policy).map_err(|why| refusal(&named, &why))?;
+            let answer = shim::ask(&named, policy).map_err(|why| refusal(&named, &why))?;
             found = Candidate::examine(&answer, policy)?;
         }
         found.accept(policy).map_err(|why| refusal(&named, &why))
+    }
+
+    /// Its files, its programs first on `PATH`, and the variables that name its packages.
+    pub fn needs(&self, policy: &Policy) -> Needs {
+        let variable = |name: &str, path: Option<&PathBuf>| {
+            (name.into(), path.map(|path| path.to_string_lossy().into()))
+        };
+        let mut variables = vec![variable("VIRTUAL_ENV", self.venv.as_ref())];
+        // A confined kernel's home is not the user's.
+        if policy.level != Level::Off && self.user_base.is_some() {
+            variables.push(variable("PYTHONUSERBASE", self.user_base.as_ref()));
+        }
+        Needs {
+            programs: vec![self.executable.clone(), self.base.clone()],
+            reach: self.reach.clone(),
+            path: self
+                .executable
+                .parent()
+                .map(Into::into)
+                .into_iter()
+                .collect(),
+            variables,
+        }
     }
 
     /// Those of these top-level packages that are installed, by what its folders hold.

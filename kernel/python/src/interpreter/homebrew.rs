@@ -4,11 +4,11 @@
 
 use std::path::{Path, PathBuf};
 
+use cellkeep_sandbox::paths::{Route, within};
+use cellkeep_sandbox::{Policy, Reach};
+
 use super::installation::{add_unlinked, is_personal};
 use super::plantable;
-use crate::Policy;
-use crate::paths::{Route, within};
-use crate::system::Reach;
 
 /// Where the dynamic loader finds what the interpreter is linked with.
 pub(super) const LIBRARIES: [&str; 3] = ["Cellar", "lib", "opt"];

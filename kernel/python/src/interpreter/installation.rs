@@ -5,13 +5,12 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cellkeep_sandbox::paths::{Route, within};
+use cellkeep_sandbox::{Policy, Reach, is_system, tainted};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::geteuid;
 
 use super::{REMEDY, homebrew, is_program, plantable};
-use crate::paths::{Route, within};
-use crate::system::{Reach, SYSTEM};
-use crate::{Policy, tainted};
 
 const OLDEST: (u32, u32) = (3, 10);
 const LIBRARY_FOLDERS: [&str; 2] = ["lib", "lib64"];
@@ -157,7 +156,7 @@ impl Installation {
         if let Some(approach) = &self.approach {
             reach.links.extend(approach.links.iter().cloned());
         }
-        if within(&self.binary, &SYSTEM.readable) {
+        if is_system(&self.binary) {
             // Debian's standard library links to its `sitecustomize.py` there.
             let name = self.standard_library.file_name().unwrap_or_default();
             add_unlinked(Path::new("/etc").join(name), reach);
