@@ -59,6 +59,8 @@ fn build_guest(out: &Path) -> io::Result<()> {
     ]);
     cargo.args(["--lib", "--examples"]);
     cargo.arg("--target-dir").arg(&folder);
+    // A `build-dir` in a config file is the outer build's, which holds its lock.
+    cargo.env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.args((profile == "release").then_some("--release"));
     for (name, _) in env::vars_os().filter(|(name, _)| is_for_outer_build(name)) {
         cargo.env_remove(name);
@@ -83,7 +85,6 @@ fn build_guest(out: &Path) -> io::Result<()> {
 /// What clippy, maturin or the outer cargo set for the outer build alone.
 fn is_for_outer_build(name: &OsStr) -> bool {
     const PREFIXES: &[&str] = &[
-        "CARGO_BUILD_BUILD_DIR",
         "CARGO_CFG_",
         "CARGO_ENCODED_RUSTFLAGS",
         "CARGO_FEATURE_",
