@@ -11,6 +11,8 @@ const INPUTS: &[&str] = &[
     "src/wire",
     "guest/src",
     "guest/Cargo.toml",
+    "../src",
+    "../Cargo.toml",
     "../sandbox/src",
     "../sandbox/Cargo.toml",
 ];

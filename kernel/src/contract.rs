@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cellkeep_sandbox::Policy;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Display, InterruptHandle, JsonText, Outcome};
+use crate::{Display, InterruptHandle, JsonText, Outcome, Policy};
 
 /// Starts kernels of one language.
 pub trait Launcher: Send + Sync {

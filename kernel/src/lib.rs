@@ -3,18 +3,27 @@
 //! The manager starts a [`Kernel`] through a [`Launcher`] and gives it one cell at a time. What a
 //! cell produces while it runs goes to its [`CellSink`]; how it ended comes back as an [`Outcome`].
 
+#[cfg(feature = "async")]
 mod contract;
 mod display;
+#[cfg(feature = "async")]
 mod interrupt;
 mod json;
+mod level;
 pub mod limits;
+mod policy;
 mod results;
 
+#[cfg(feature = "async")]
 pub use contract::{
     CellRequest, CellSink, Census, Kernel, KernelSpec, LaunchError, Launcher, ToolInfo, Turn, Usage,
 };
 pub use display::{Display, are_displays_kept_as_text, keep_displays_as_text};
+#[cfg(feature = "async")]
 pub use futures::future::BoxFuture;
+#[cfg(feature = "async")]
 pub use interrupt::{InterruptHandle, InterruptResolver, KILL_PATIENCE};
 pub use json::JsonText;
+pub use level::Level;
+pub use policy::Policy;
 pub use results::{CellError, Ending, KernelState, Language, Outcome, Verdict};

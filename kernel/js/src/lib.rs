@@ -62,7 +62,7 @@ impl LazyEngine {
     }
 
     fn start(&self, spec: KernelSpec, reply: oneshot::Sender<Launched>) {
-        let engine = (spec.policy.check())
+        let engine = cellkeep_sandbox::check_policy(&spec.policy)
             .map_err(|error| LaunchError(error.0))
             .and_then(|()| self.get().map_err(cannot_start));
         let kernel = (engine.clone()).and_then(|it| JsKernel::new(it, spec).map_err(cannot_start));
@@ -93,7 +93,7 @@ impl Launcher for JsLauncher {
     }
 
     fn check(&self, spec: &KernelSpec) -> Result<String, LaunchError> {
-        spec.policy.check().map_err(|error| LaunchError(error.0))?;
+        cellkeep_sandbox::check_policy(&spec.policy).map_err(|error| LaunchError(error.0))?;
         Ok("QuickJS-NG 0.18.0, as WebAssembly".to_owned())
     }
 }

@@ -346,7 +346,7 @@ fn write_file(js: &mut Js<'_>, [path, text, append, _]: [Value; ARITY]) -> Resul
 }
 
 fn environment(js: &mut Js<'_>, _: [Value; ARITY]) -> Result<Completion> {
-    let json = serde_json::to_string(&session(js)?.spec.policy.environment())?;
+    let json = serde_json::to_string(&cellkeep_sandbox::environment(&session(js)?.spec.policy))?;
     js.new_string(&json).map(Ok)
 }
 

@@ -18,7 +18,9 @@ class Settings(TypedDict):
     environment: list[tuple[str, str]]
     workspace: str
     scratch: str
-    sandbox: str
+    is_confined: bool
+    has_namespaces: bool
+    is_judged: bool
     network: bool
     memory_mb: int
     max_processes: int

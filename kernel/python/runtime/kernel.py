@@ -34,7 +34,9 @@ class Host:
     def __init__(self, settings: _guest.Settings) -> None:
         self.workspace = settings["workspace"]
         self.scratch = settings["scratch"]
-        self.sandbox = settings["sandbox"]
+        self.is_confined = settings["is_confined"]
+        self.has_namespaces = settings["has_namespaces"]
+        self.is_judged = settings["is_judged"]
         self.network = settings["network"]
         self.memory_mb = settings["memory_mb"]
         self.max_processes = settings["max_processes"]

@@ -126,7 +126,7 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
         let (shared, spec) = (shared.clone(), spec.clone());
         move || {
             let (python, plan) = plan(&spec)?;
-            spec.policy.pass_on_git_identity();
+            cellkeep_sandbox::pass_on_git_identity(&spec.policy);
             let forked = shared.fork_keeper(&python, &plan).map_err(cannot_start)?;
             Ok((python, plan, forked))
         }
@@ -241,7 +241,7 @@ impl Shared {
         let binary = Binary {
             path: python.into(),
             inode_and_time: (file.ino(), file.ctime()),
-            read_only: level == Level::Strict,
+            read_only: level.has_namespaces(),
         };
         let mut zygotes = self.zygotes.lock();
         let known = zygotes.iter().position(|(known, _)| *known == binary);

@@ -13,7 +13,7 @@ use rustix::thread::{
 
 use crate::namespaces::{IdentityMap, Outline, Outlined};
 use crate::paths::open_real;
-use crate::{Explain, Level, Plan, SandboxError, filter, judge, mounts, rules};
+use crate::{Explain, Plan, SandboxError, filter, judge, mounts, rules};
 
 /// The threads allowed beyond `maxProcesses`. Numerical libraries start them by the hundred.
 pub const THREAD_ALLOWANCE: u64 = 2048;
@@ -46,7 +46,7 @@ impl Plan {
         // Fails only for one who leads a group already.
         let _ = setsid();
         set_child_subreaper(Some(getpid())).explain("adopt orphans")?;
-        if self.level == Level::Strict {
+        if self.level.has_namespaces() {
             // Until it is mapped, every user seems to be nobody.
             if !geteuid().is_root() {
                 let identity = IdentityMap::new(self.user_and_group);
@@ -54,11 +54,11 @@ impl Plan {
             }
             mounts::enter_private_tree(self)?;
         }
-        if self.level != Level::Off {
+        if self.level.confines() {
             drop_capabilities(self).explain("drop capabilities")?;
         }
         chdir(&self.workspace).explain(format_args!("enter {}", self.workspace.display()))?;
-        let judged = self.level == Level::Basic || self.judge_sockets;
+        let judged = self.level.needs_judge() || self.judge_sockets;
         let handover = judged.then(UnixStream::pair).transpose();
         let in_proc = self
             .readable
@@ -82,11 +82,11 @@ impl Cage<'_> {
         setsid().explain("start a session")?;
         lower(Resource::Core, 0)?;
         lower(Resource::Data, plan.memory_mb.saturating_mul(1 << 20))?;
-        if plan.level == Level::Off {
+        if !plan.level.confines() {
             return Ok(());
         }
         // Only in a user namespace, and since Linux 5.14, is the count this kernel's own.
-        if plan.level == Level::Strict && plan.is_after_linux_5_13() {
+        if plan.level.has_namespaces() && plan.is_after_linux_5_13() {
             let tasks = u64::from(plan.max_processes) + THREAD_ALLOWANCE;
             lower(Resource::Nproc, tasks)?;
         }

@@ -13,11 +13,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{Mode, OFlags, mkdirat, openat, readlinkat};
 use rustix::io::Errno;
 
+use crate::Policy;
+use crate::grants::{GIT_CONTROLS, may_read, on_host};
 use crate::paths::{Route, open_real, within};
-use crate::policy::GIT_CONTROLS;
 use crate::system::SYSTEM;
 use crate::tally::{ENTRY_BYTES, Tally};
-use crate::{Level, Policy};
 
 /// Here these would be the manager's own.
 const PROCESS_VIEWS: [&str; 2] = ["/proc", "/dev/fd"];
@@ -132,7 +132,7 @@ impl Files {
     ) -> Result<T, FileError> {
         let path = match given.to_str().and_then(|all| all.strip_prefix("local://")) {
             Some(name) => self.policy.scratch.join(name.trim_start_matches('/')),
-            None => self.policy.on_host(self.policy.workspace.join(given)),
+            None => on_host(&self.policy, self.policy.workspace.join(given)),
         };
         action(&path).map_err(|fault| FileError::new(given, fault))
     }
@@ -228,7 +228,7 @@ impl Files {
     }
 
     fn open_judged(&self, real: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-        if self.policy.level == Level::Off {
+        if !self.policy.level.confines() {
             // This level also serves hosts that lack `openat2`.
             let flags = flags | OFlags::CLOEXEC;
             return Ok(rustix::fs::open(real, flags, Mode::empty())?);
@@ -237,7 +237,7 @@ impl Files {
     }
 
     fn allow_read(&self, real: &Path) -> Result<(), Fault> {
-        self.allow(real, "read", self.policy.may_read(real))
+        self.allow(real, "read", may_read(&self.policy, real))
     }
 
     fn allow_write(&self, real: &Path) -> Result<(), Fault> {
@@ -246,7 +246,7 @@ impl Files {
             let git = root.join(".git");
             real == git || within(real, GIT_CONTROLS.map(|name| git.join(name)))
         });
-        if controls_git && self.policy.level != Level::Off {
+        if controls_git && self.policy.level.confines() {
             return Err(Fault::Denied(
                 "the sandbox keeps git's hooks and config read-only".into(),
             ));
@@ -255,7 +255,7 @@ impl Files {
     }
 
     fn allow(&self, real: &Path, setting: &str, granted: bool) -> Result<(), Fault> {
-        if self.policy.level == Level::Off {
+        if !self.policy.level.confines() {
             Ok(())
         } else if self.policy.hides(real) || within(real, PROCESS_VIEWS) {
             Err(Fault::Denied(

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::{Files, Level, Policy, question, tainted};
+use crate::{Files, Policy, question, tainted};
 
 const PROGRAMS: [&str; 2] = ["/usr/bin/git", "/usr/local/bin/git"];
 /// A cell can put a FIFO where git looks for the repository.
@@ -14,36 +14,34 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const CONFIG: &str = "local://.gitconfig";
 const REMEMBERED_WORKSPACES: usize = 256;
 
-impl Policy {
-    /// Writes the session's own `~/.gitconfig`, unless it has one. It may block briefly.
-    ///
-    /// The rest of the user's file stays out of reach, since it often holds tokens.
-    pub fn pass_on_git_identity(&self) {
-        static KNOWN: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
-        if self.level == Level::Off {
-            return;
+/// Writes the session's own `~/.gitconfig`, unless it has one. It may block briefly.
+///
+/// The rest of the user's file stays out of reach, since it often holds tokens.
+pub fn pass_on_git_identity(policy: &Policy) {
+    static KNOWN: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+    if !policy.level.confines() {
+        return;
+    }
+    // The identity can depend on where the repository lies.
+    let is_private = policy.workspace.starts_with(&policy.scratch);
+    let folder = if is_private {
+        Path::new("/")
+    } else {
+        &policy.workspace
+    };
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let remembered = known().get(folder).cloned();
+    let config = remembered.unwrap_or_else(|| {
+        let (config, mut known) = (identity_in(folder).unwrap_or_default(), known());
+        if known.len() == REMEMBERED_WORKSPACES {
+            known.clear();
         }
-        // The identity can depend on where the repository lies.
-        let is_private = self.workspace.starts_with(&self.scratch);
-        let folder = if is_private {
-            Path::new("/")
-        } else {
-            &self.workspace
-        };
-        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        let remembered = known().get(folder).cloned();
-        let config = remembered.unwrap_or_else(|| {
-            let (config, mut known) = (identity_in(folder).unwrap_or_default(), known());
-            if known.len() == REMEMBERED_WORKSPACES {
-                known.clear();
-            }
-            known.insert(folder.into(), config.clone());
-            config
-        });
-        let files = Files::new(self);
-        if !config.is_empty() && files.symlink_metadata(CONFIG).is_err() {
-            let _ = files.write(CONFIG, config.as_bytes());
-        }
+        known.insert(folder.into(), config.clone());
+        config
+    });
+    let files = Files::new(policy);
+    if !config.is_empty() && files.symlink_metadata(CONFIG).is_err() {
+        let _ = files.write(CONFIG, config.as_bytes());
     }
 }
 

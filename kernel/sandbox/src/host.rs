@@ -18,7 +18,7 @@ use crate::{Level, SandboxError, checked, filter, mounts};
 pub struct Layer {
     pub name: &'static str,
     /// The levels that cannot be had without it.
-    pub needed_by: &'static [Level],
+    pub needed_by: Vec<Level>,
     pub present: bool,
     /// What was found, or what failed.
     pub detail: String,
@@ -39,15 +39,41 @@ pub fn layers() -> Vec<Layer> {
     all.map(|layer| Layer::clone(layer)).into()
 }
 
-/// The first layer that `level` needs and this host lacks.
-pub(crate) fn missing(level: Level) -> Option<&'static Layer> {
-    let needed: &[&LazyLock<Layer>] = match level {
-        Level::Off => &[],
-        Level::Basic => &[&LANDLOCK, &SECCOMP, &NOTIFICATIONS, &INSPECTION],
-        Level::Strict => &[&LANDLOCK, &SECCOMP, &NAMESPACES],
+/// The level in force for `asked`, where `None` is `auto`. The host is probed once a process.
+pub fn choose_level(asked: Option<Level>) -> Result<Level, SandboxError> {
+    let level = asked.unwrap_or_else(|| match missing(Level::Strict) {
+        None => Level::Strict,
+        Some(_) => Level::Basic,
+    });
+    let Some(layer) = missing(level) else {
+        return Ok(level);
     };
-    let mut needed = needed.iter().copied().map(LazyLock::force);
-    needed.find(|layer| !layer.present)
+    let otherwise = match missing(Level::Basic) {
+        None => "set `sandbox` to basic",
+        Some(_) if missing(Level::Strict).is_none() => "set `sandbox` to strict",
+        Some(_) => "set `sandbox` to off to run cells unconfined",
+    };
+    Err(layer.refusal(&format!("the {} sandbox", level.as_str()), otherwise))
+}
+
+/// The first layer that `level` needs and this host lacks.
+fn missing(level: Level) -> Option<&'static Layer> {
+    let needs: [(bool, &[_]); 3] = [
+        (level.confines(), &[&LANDLOCK, &SECCOMP]),
+        (level.needs_judge(), &JUDGE),
+        (level.has_namespaces(), &[&NAMESPACES]),
+    ];
+    let mut needed = needs.into_iter().filter(|(is_needed, _)| *is_needed);
+    needed.find_map(|(_, layers)| first_absent(layers))
+}
+
+pub(crate) fn missing_for_judge() -> Option<&'static Layer> {
+    first_absent(&JUDGE)
+}
+
+fn first_absent(layers: &[&'static LazyLock<Layer>]) -> Option<&'static Layer> {
+    let mut tried = layers.iter().copied().map(LazyLock::force);
+    tried.find(|layer| !layer.present)
 }
 
 pub(crate) fn landlock_abi() -> Result<i32, SandboxError> {
@@ -76,13 +102,16 @@ pub(crate) fn user_and_group() -> (u32, u32) {
 impl Layer {
     fn new(
         name: &'static str,
-        needed_by: &'static [Level],
+        is_needed: fn(Level) -> bool,
         remedy: &'static str,
         found: Result<String, String>,
     ) -> Self {
         Self {
             name,
-            needed_by,
+            needed_by: Level::ALL
+                .into_iter()
+                .filter(|level| is_needed(*level))
+                .collect(),
             present: found.is_ok(),
             remedy: found.is_err().then_some(remedy),
             detail: found.unwrap_or_else(|failure| failure),
@@ -99,7 +128,7 @@ impl Layer {
     }
 }
 
-const BOTH: &[Level] = &[Level::Basic, Level::Strict];
+static JUDGE: [&LazyLock<Layer>; 2] = [&NOTIFICATIONS, &INSPECTION];
 
 static LANDLOCK: LazyLock<Layer> = LazyLock::new(|| {
     let found = landlock_abi().map(|abi| match abi {
@@ -108,18 +137,23 @@ static LANDLOCK: LazyLock<Layer> = LazyLock::new(|| {
         _ => format!("ABI {abi}"),
     });
     let remedy = PLATFORM.remedy_for_landlock();
-    Layer::new("Landlock", BOTH, remedy, found.map_err(|error| error.0))
+    Layer::new(
+        "Landlock",
+        Level::confines,
+        remedy,
+        found.map_err(|error| error.0),
+    )
 });
 
 static SECCOMP: LazyLock<Layer> = LazyLock::new(|| {
     let remedy = "use a Linux built with CONFIG_SECCOMP_FILTER";
-    Layer::new("seccomp", BOTH, remedy, try_filter(0))
+    Layer::new("seccomp", Level::confines, remedy, try_filter(0))
 });
 
 static NOTIFICATIONS: LazyLock<Layer> = LazyLock::new(|| {
     let remedy = PLATFORM.remedy_for_listener();
     let found = try_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
-    Layer::new("seccomp notifications", &[Level::Basic], remedy, found)
+    Layer::new("seccomp notifications", Level::needs_judge, remedy, found)
 });
 
 /// The keeper reads the paths that it judges from the caller's memory, and has no capabilities.
@@ -131,7 +165,12 @@ static INSPECTION: LazyLock<Layer> = LazyLock::new(|| {
         "" | "0" | "1" => Ok("available".into()),
         stricter => Err(format!("Yama's ptrace_scope is {stricter}")),
     };
-    Layer::new("access to child processes", &[Level::Basic], remedy, found)
+    Layer::new(
+        "access to child processes",
+        Level::needs_judge,
+        remedy,
+        found,
+    )
 });
 
 static NAMESPACES: LazyLock<Layer> = LazyLock::new(|| {
@@ -141,7 +180,7 @@ static NAMESPACES: LazyLock<Layer> = LazyLock::new(|| {
     let found = try_namespaces()
         .map(|()| "user, PID, mount, IPC and network".into())
         .map_err(|error| error.to_string());
-    Layer::new("user namespaces", &[Level::Strict], remedy, found)
+    Layer::new("user namespaces", Level::has_namespaces, remedy, found)
 });
 
 /// A filter binds only the thread that installs it.

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use serde::{Deserialize, Serialize};
 
+use crate::grants::{GIT_CONTROLS, TMP, own_tmp};
 use crate::paths::{open_real, within};
 use crate::plan::outermost;
-use crate::policy::{GIT_CONTROLS, TMP};
 use crate::system::{DEVICES, SHARED_MEMORY, SYSTEM};
 use crate::{Explain, Needs, Plan, Policy, SandboxError};
 
@@ -74,7 +74,7 @@ pub(crate) fn layout(
 
     // An interpreter beneath it is no different from a `read` path.
     let is_free = !read_only.iter().any(|path| path.starts_with(TMP));
-    if let Some(folder) = policy.own_tmp().filter(|_| is_free) {
+    if let Some(folder) = own_tmp(policy).filter(|_| is_free) {
         give_own_tmp(folder, &mut tree);
     }
 

@@ -28,7 +28,7 @@ pub struct Outlined(pub(crate) Outline);
 impl Outline {
     /// Called in the keeper, straight after [`fork_keeper`].
     pub fn enter(self) -> Result<Outlined, SandboxError> {
-        if self.level == Level::Strict && !self.network {
+        if self.level.has_namespaces() && !self.network {
             leave_network().explain("leave the network")?;
         }
         Ok(Outlined(self))
@@ -42,8 +42,8 @@ impl Outline {
 ///
 /// The process must have one thread. No fork handler runs.
 pub unsafe fn fork_keeper(level: Level) -> Result<Option<Pid>, SandboxError> {
-    let namespaces = if level == Level::Strict { AT_FORK } else { 0 };
-    let maps_everyone = level == Level::Strict && geteuid().is_root();
+    let namespaces = if level.has_namespaces() { AT_FORK } else { 0 };
+    let maps_everyone = level.has_namespaces() && geteuid().is_root();
     let mapped = maps_everyone.then(io::pipe).transpose();
     let mapped = mapped.explain("make a pipe")?;
     // SAFETY: with one thread, no lock is held in the copy.

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::environment::process_environment;
+use crate::grants::{check_grant, check_policy};
 use crate::layout::{Mount, layout};
 use crate::paths::within;
 use crate::platform::{PLATFORM, Platform};
@@ -49,7 +51,7 @@ impl Plan {
     pub fn new(policy: &Policy, needs: &Needs) -> Result<Self, SandboxError> {
         let mut plan = Self {
             level: policy.level,
-            environment: policy.process_environment(needs),
+            environment: process_environment(policy, needs),
             memory_mb: policy.memory_mb,
             max_processes: policy.max_processes,
             scratch: policy.scratch.clone(),
@@ -68,12 +70,12 @@ impl Plan {
             devices: Vec::new(),
             mounts: Vec::new(),
         };
-        if policy.level == Level::Off {
+        if !policy.level.confines() {
             return Ok(plan);
         }
-        policy.check()?;
+        check_policy(policy)?;
         for path in &needs.reach.readable {
-            policy.check_grant("the interpreter's folder", path)?;
+            check_grant(policy, "the interpreter's folder", path)?;
         }
         plan.landlock_abi = host::landlock_abi()?;
         let mut named = plan.named.iter().chain(&needs.programs);
@@ -87,7 +89,7 @@ impl Plan {
         plan.readable = outermost(readable.filter(|path| !within(path, &plan.writable)));
         plan.devices = DEVICES.iter().map(PathBuf::from).collect();
 
-        if policy.level == Level::Strict {
+        if policy.level.has_namespaces() {
             plan.mounts = layout(policy, needs, &plan)?;
             let moved = (plan.mounts.iter()).filter(|(_, mount)| matches!(mount, Mount::Moved(_)));
             plan.writable.extend(moved.map(|(at, _)| at.clone()));
@@ -96,9 +98,8 @@ impl Plan {
             // A read-only mount does not stop `connect`, and abstract names come with the network.
             let shares_names = policy.network && plan.landlock_abi < SCOPED_ABI;
             plan.judge_sockets = shares_names || !policy.read.is_empty();
-            // The keeper's judge is all that `basic` needs beyond `strict`.
             if plan.judge_sockets
-                && let Some(layer) = host::missing(Level::Basic)
+                && let Some(layer) = host::missing_for_judge()
             {
                 let setting = if shares_names { "network" } else { "read" };
                 let needed_by = format!("with `{setting}`, the strict sandbox");

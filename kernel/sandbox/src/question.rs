@@ -12,7 +12,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::paths::open_real;
-use crate::{Level, Policy, tainted};
+use crate::{Policy, tainted};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -23,7 +23,7 @@ pub fn ask(mut command: Command, policy: &Policy, patience: Duration) -> Result<
 }
 
 fn start(command: &mut Command, policy: &Policy) -> Result<Child, Failure> {
-    if policy.level == Level::Off {
+    if !policy.level.confines() {
         return Ok(command.spawn()?);
     }
     // Landlock binds one thread and what it starts, so the rest of this process stays free.

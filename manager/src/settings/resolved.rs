@@ -109,7 +109,7 @@ impl Resolved {
             temp_mb: within("tempMb", given.temp_mb.unwrap_or(16_384), 1, most_mb)?,
             parallel_width: within("parallelWidth", given.parallel_width.unwrap_or(4), 1, 256)?,
         };
-        if resolved.level != Ok(Level::Off) {
+        if resolved.level().map_or(true, Level::confines) {
             resolved.refuse_planted_links(&given)?;
         }
         Ok(resolved)
@@ -174,9 +174,7 @@ impl Resolved {
             max_processes: self.max_processes,
             temp_mb: self.temp_mb,
         };
-        policy
-            .check()
-            .map_err(|refusal| Error::unavailable(refusal.0))?;
+        cellkeep_sandbox::check_policy(&policy).map_err(|refusal| Error::unavailable(refusal.0))?;
         Ok(KernelSpec {
             policy,
             python: self.python.clone(),
@@ -198,10 +196,8 @@ impl Resolved {
             interrupt_grace: self.interrupt_grace.map(seconds),
             rollback: Some(self.rollback),
             rollback_max_mb: Some(self.rollback_max_mb),
-            sandbox: self.level.as_ref().ok().map(|level| match level {
-                Level::Off => Sandbox::Off,
-                Level::Basic => Sandbox::Basic,
-                _ => Sandbox::Strict,
+            sandbox: self.level().ok().map(|level| {
+                serde_json::from_value(level.as_str().into()).expect("a setting names each level")
             }),
             workspace: self
                 .workspace
@@ -238,7 +234,7 @@ fn within<T: PartialOrd + std::fmt::Display>(name: &str, value: T, least: T, mos
 
 fn level(asked: Sandbox, least: Level) -> Result<Result<Level, String>> {
     let asked = match asked {
-        Sandbox::Auto => (least == Level::Strict).then_some(least),
+        Sandbox::Auto => (least > Level::Basic).then_some(least),
         Sandbox::Strict => Some(Level::Strict),
         Sandbox::Basic => Some(Level::Basic),
         Sandbox::Off => Some(Level::Off),
@@ -249,7 +245,7 @@ fn level(asked: Sandbox, least: Level) -> Result<Result<Level, String>> {
             asked.as_str(),
             least = least.as_str(),
         ))),
-        _ => Ok(Level::choose(asked).map_err(|refusal| refusal.0)),
+        _ => Ok(cellkeep_sandbox::choose_level(asked).map_err(|refusal| refusal.0)),
     }
 }
 

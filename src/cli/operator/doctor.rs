@@ -211,7 +211,7 @@ impl Report {
             (None, Err(error)) => return self.add("sandbox", Finding::Failed, error.message),
             (Some(level), opened) => {
                 match level {
-                    SandboxLevel::Off => {
+                    level if !level.confines() => {
                         self.add("sandbox", Finding::Warning, "off: cells run unconfined")
                     }
                     level => self.add(

@@ -63,7 +63,9 @@ mod _guest {
         settings.set_item("environment", &setup.environment)?;
         settings.set_item("workspace", setup.workspace.as_os_str())?;
         settings.set_item("scratch", setup.scratch.as_os_str())?;
-        settings.set_item("sandbox", setup.level.as_str())?;
+        settings.set_item("is_confined", setup.level.confines())?;
+        settings.set_item("has_namespaces", setup.level.has_namespaces())?;
+        settings.set_item("is_judged", setup.level.needs_judge())?;
         settings.set_item("network", setup.network)?;
         settings.set_item("memory_mb", setup.memory_mb)?;
         settings.set_item("max_processes", setup.max_processes)?;

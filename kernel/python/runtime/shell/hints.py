@@ -73,13 +73,13 @@ def _are_writes_stopped() -> bool:
 
 
 def _for_denial(error: BaseException, host: Host, confinement: str) -> str | None:
-    if host.sandbox == "off":
+    if not host.is_confined:
         return None
     if isinstance(error, KeyError) and _raised_by(error, "encodekey"):
         return "a kernel inherits few environment variables. Ask the user to add it to `env`."
     if not isinstance(error, OSError):
         return None
-    if host.sandbox == "basic" and _needs_strict(error):
+    if host.is_judged and _needs_strict(error):
         return "`sandbox` is basic, which lacks terminals and extended attributes; strict has both."
     paths = [path for path in (error.filename2, error.filename) if isinstance(path, str | bytes)]
     if paths:
@@ -93,7 +93,7 @@ def _for_denial(error: BaseException, host: Host, confinement: str) -> str | Non
     if not host.network and (no_name or no_socket or error.errno in _UNREACHABLE):
         return NETWORK_OFF
     # Only a network of the session's own has a localhost that is not the user's.
-    if error.errno == errno.ECONNREFUSED and host.sandbox == "strict" and not host.network:
+    if error.errno == errno.ECONNREFUSED and host.has_namespaces and not host.network:
         return NO_LISTENER
     return None
 
@@ -121,8 +121,8 @@ def _for_path(path: str, number: int | None, host: Host, roots: dict[str, list[s
     writable = f"Write in the workspace, {host.workspace}, or in $TMPDIR, {host.scratch}"
     if number == errno.EROFS or (number in _DENIED and readable):
         return f"{path} is read-only here. {writable}, or ask the user to add it to `write`."
-    absent = errno.ENOENT if host.sandbox == "strict" else errno.ESRCH
-    if number == errno.ENOENT and host.sandbox == "strict" and _is_in_own_tmp(path):
+    absent = errno.ENOENT if host.has_namespaces else errno.ESRCH
+    if number == errno.ENOENT and host.has_namespaces and _is_in_own_tmp(path):
         return "/tmp is this session's own. For a file in the user's, ask them to add it to `read`."
     if (number == absent and not readable) or number in _DENIED:
         remedy = "or ask the user to add it to `read` or `write`"

@@ -16,8 +16,11 @@ class Host(Protocol):
 
     workspace: str
     scratch: str
-    sandbox: str
-    """`strict`, `basic` or `off`."""
+    is_confined: bool
+    has_namespaces: bool
+    """Whether the file tree, the process ids and an offline loopback are the kernel's own."""
+    is_judged: bool
+    """Whether the keeper judges the calls that namespaces would have made harmless."""
     network: bool
     memory_mb: int
     max_processes: int

@@ -50,7 +50,7 @@ class Magics:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._previous_folder = shell.host.workspace
-        self._online = shell.host.network or shell.host.sandbox == "off"
+        self._online = shell.host.network or not shell.host.is_confined
         self._reloader: Reloader | None = None
 
     def before_cell(self) -> None:

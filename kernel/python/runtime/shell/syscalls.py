@@ -20,7 +20,7 @@ _JUDGED_UNDER_BASIC = ("chmod", "chown", "lchown", "utime", "getpgid", "getsid",
 
 def adapt_os(os: Any, host: Host) -> None:
     stand_ins: list[_StandIn] = [_Starting(it, host) for it in _available(_START_A_PROCESS)]
-    if host.sandbox == "basic":
+    if host.is_judged:
         stand_ins += map(_Retrying, _available(_JUDGED_UNDER_BASIC))
     for stand_in in stand_ins:
         for module in (posix, os):

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use cellkeep_kernel::{KernelSpec, LaunchError};
 use cellkeep_sandbox::paths::{Route, within};
-use cellkeep_sandbox::{Level, Needs, Policy, Reach, SandboxError, tainted};
+use cellkeep_sandbox::{Needs, Policy, Reach, SandboxError, check_policy, may_read, tainted};
 use rustix::fs::{Access, access};
 
 use self::installation::{Installation, VenvConfig, add_unlinked};
@@ -46,7 +46,7 @@ impl Interpreter {
     ///
     /// It blocks: briefly, but for the first time that it meets a shim, which it has to ask.
     pub fn find(setting: Option<&Path>, policy: &Policy) -> Result<Self, SandboxError> {
-        policy.check()?;
+        check_policy(policy)?;
         let named = Self::named(setting, &policy.workspace)?;
         let mut found = Candidate::examine(&named, policy)?;
         if found.installation.is_none() && !found.steered {
@@ -63,7 +63,7 @@ impl Interpreter {
         };
         let mut variables = vec![variable("VIRTUAL_ENV", self.venv.as_ref())];
         // A confined kernel's home is not the user's.
-        if policy.level != Level::Off && self.user_base.is_some() {
+        if policy.level.confines() && self.user_base.is_some() {
             variables.push(variable("PYTHONUSERBASE", self.user_base.as_ref()));
         }
         Needs {
@@ -189,14 +189,14 @@ impl Candidate {
         let mut python = Interpreter {
             executable: real.clone(),
             venv: None,
-            trusted: policy.level == Level::Off,
+            trusted: !policy.level.confines(),
             version: None,
             user_base: None,
             reach: Reach::default(),
             base: real,
         };
         if let Some(venv) = self.venv {
-            if venv.steered && !policy.may_read(&venv.folder) {
+            if venv.steered && !may_read(policy, &venv.folder) {
                 return Err(format!(
                     "leads out of the sandbox through a link that a cell could have made; if you \
                      mean it, set `python` to {}",
@@ -221,7 +221,7 @@ impl Candidate {
                 // A cell that could write or remove `pyvenv.cfg` must not gain a grant by it.
                 let is_users_choice = !self.steered
                     && !venv.is_some_and(|venv| plantable(&venv.join("pyvenv.cfg"), policy));
-                let usable = policy.may_read(&packages)
+                let usable = may_read(policy, &packages)
                     || (is_users_choice && add_unlinked(packages, &mut python.reach));
                 python.user_base = usable.then_some(base);
             }
@@ -233,10 +233,10 @@ impl Candidate {
                 python.trusted |= expected && installation.is_untouched(policy);
                 python.base = installation.binary;
             }
-        } else if policy.level != Level::Off {
+        } else if policy.level.confines() {
             // Such a program can only be run confined, with what is granted already.
             let in_reach = within(&python.base, &python.reach.readable);
-            let runnable = in_reach || policy.may_read(&python.base);
+            let runnable = in_reach || may_read(policy, &python.base);
             if !runnable || (self.steered && !plantable(&python.base, policy)) {
                 return Err(format!(
                     "does not lead to a Python installation; {REMEDY}, or add its files to `read`"
@@ -248,7 +248,7 @@ impl Candidate {
 }
 
 fn plantable(real: &Path, policy: &Policy) -> bool {
-    policy.level != Level::Off && (tainted::covers(real) || within(real, &policy.hidden))
+    policy.level.confines() && (tainted::covers(real) || within(real, &policy.hidden))
 }
 
 fn passes_planted_link(route: &Route, policy: &Policy) -> bool {

@@ -14,8 +14,8 @@ use self::calls::{
 };
 use self::program::Action::{Allow, Fail, Judge};
 use self::program::{Program, argument, made_from};
+use crate::Plan;
 use crate::plan::SCOPED_ABI;
-use crate::{Level, Plan};
 
 /// The Landlock version that first governs truncation.
 const TRUNCATE_ABI: i32 = 3;
@@ -35,7 +35,7 @@ pub(crate) fn for_plan(plan: &Plan) -> Program {
     processes(&mut program, plan);
     program.always(FORBIDDEN, Fail(EPERM));
     program.always(OPAQUE, Fail(ENOSYS));
-    if plan.level == Level::Basic {
+    if plan.level.needs_judge() {
         program.always(HOST_WIDE, Fail(EPERM));
         attributes(&mut program);
         questions(&mut program);
@@ -63,7 +63,7 @@ fn files(program: &mut Program, plan: &Plan) {
     for &(call, mode) in SETS_MODE {
         program.when(call, &[set_user_id(mode)], Fail(EPERM));
     }
-    if plan.level == Level::Basic && plan.landlock_abi < TRUNCATE_ABI {
+    if plan.level.needs_judge() && plan.landlock_abi < TRUNCATE_ABI {
         // What remains needs the file open for writing, which Landlock does govern.
         program.always(&[libc::SYS_truncate], Fail(EACCES));
         for &(call, flags) in OPENS {
@@ -138,7 +138,7 @@ fn sockets(program: &mut Program, plan: &Plan) {
             program.when(call, &[family(libc::AF_UNIX)], Allow);
         }
     }
-    if plan.network || plan.level == Level::Strict {
+    if plan.network || plan.level.has_namespaces() {
         let routes = argument(2).is(libc::NETLINK_ROUTE);
         program.when(libc::SYS_socket, &[family(libc::AF_INET)], Allow);
         program.when(libc::SYS_socket, &[family(libc::AF_INET6)], Allow);
@@ -170,13 +170,13 @@ fn processes(program: &mut Program, plan: &Plan) {
 
     one_process_only(program, libc::SYS_setpriority, libc::SYS_ioprio_set);
     for &(call, target) in SCHEDULES {
-        match plan.level {
-            Level::Strict => program.when(call, &[argument(target).is(1)], Fail(EPERM)),
-            _ => program.when(call, &[argument(target).is_not(0)], Judge),
+        match plan.level.has_namespaces() {
+            true => program.when(call, &[argument(target).is(1)], Fail(EPERM)),
+            false => program.when(call, &[argument(target).is_not(0)], Judge),
         }
     }
 
-    if plan.level == Level::Basic && plan.landlock_abi < SCOPED_ABI {
+    if plan.level.needs_judge() && plan.landlock_abi < SCOPED_ABI {
         program.always(SIGNALS, Judge);
         // These name their target through a descriptor or a pointer, which could change once judged.
         program.always(&[libc::SYS_pidfd_send_signal], Fail(ENOSYS));

@@ -1,0 +1,49 @@
+//! What one kernel may reach.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Level;
+
+/// Every path is absolute, exists, and had its links resolved when the session opened.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub level: Level,
+    pub workspace: PathBuf,
+    /// The session's own temporary folder, shared by its kernels: `TMPDIR` and `local://`.
+    /// It lies inside a hidden folder, and so does a private workspace, which lies inside this.
+    pub scratch: PathBuf,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    /// cellkeep's own state, cache and config: out of reach, whatever is granted.
+    pub hidden: Vec<PathBuf>,
+    /// Names of variables to pass on, beyond the allow-list.
+    pub env: Vec<String>,
+    pub network: bool,
+    pub memory_mb: u64,
+    pub max_processes: u32,
+    /// The most that the scratch folder may hold.
+    pub temp_mb: u64,
+}
+
+/// A `real` path is absolute, and has no link on it.
+impl Policy {
+    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.workspace, &self.scratch]
+            .into_iter()
+            .chain(&self.write)
+    }
+
+    pub fn is_scratch(&self, real: &Path) -> bool {
+        real.starts_with(&self.scratch)
+    }
+
+    pub fn hides(&self, real: &Path) -> bool {
+        self.hidden.iter().any(|own| real.starts_with(own)) && !self.is_scratch(real)
+    }
+
+    pub fn may_write(&self, real: &Path) -> bool {
+        self.writable().any(|grant| real.starts_with(grant)) && !self.hides(real)
+    }
+}
