@@ -1,21 +1,28 @@
-//! The `cellkeep` command: front ends only. No lifecycle rule lives here.
+//! The `cellkeep` command. No lifecycle rule lives here.
+//!
+//! `command` picks one of the front ends `cli`, `rpc` and `mcp`, none of which imports another.
+//! What they share lies below them, in the other folders.
 
 mod cli;
-mod displays;
-mod log_queue;
+mod command;
+mod config;
+mod console;
+mod daemon;
 mod mcp;
+mod mcp_transport;
+mod protocol;
+mod render;
 mod rpc;
-mod spelling;
-mod stdio;
+mod upstream;
 
 use cellkeep_manager::end_log;
-use log_queue::LogQueue;
+use console::log_queue::LogQueue;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 fn main() {
-    let command = cli::parse();
+    let command = command::parse();
     let level = std::env::var("CELLKEEP_LOG")
         .ok()
         .and_then(|level| level.parse().ok());
@@ -41,7 +48,7 @@ fn main() {
         .build();
     let code = match runtime {
         Ok(ref runtime) => runtime.block_on(command.run()),
-        Err(ref error) => cli::Failure::new(format!("Cannot start: {error}.")).report(),
+        Err(ref error) => console::Failure::new(format!("Cannot start: {error}.")).report(),
     };
     // Dropping the runtime would wait for a thread that reads the terminal.
     std::process::exit(code.into());

@@ -7,7 +7,7 @@ use rmcp::model::{Tool, object};
 use serde_json::json;
 
 use super::request::ACTIONS;
-use crate::cli::terminal::safe_line;
+use crate::console::terminal::safe_line;
 
 pub const NAME: &str = "eval";
 /// Claude Code cuts a description here.

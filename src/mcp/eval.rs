@@ -15,11 +15,11 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::news::News;
-use super::questions::Desk;
 use super::reply::{self, Reply};
 use super::request::{Request, RunRequest};
 use super::tasks::Tasks;
 use super::{Upstreams, description};
+use crate::upstream::questions::Questions;
 
 /// How far past the limit a run may be held while a cell that timed out there is being stopped.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ pub struct Eval {
     limit: Duration,
     manager: Manager,
     session: Session,
-    desk: Arc<Desk>,
+    questions: Arc<Questions>,
     news: Arc<News>,
     languages: OnceCell<Vec<Language>>,
     /// Calls that answered "input required" and will come again, by the question's number.
@@ -69,16 +69,21 @@ enum Outcome {
 }
 
 impl Eval {
-    pub fn new(manager: &Manager, upstreams: Upstreams, desk: Arc<Desk>, limit: Duration) -> Self {
+    pub fn new(
+        manager: &Manager,
+        upstreams: Upstreams,
+        questions: Arc<Questions>,
+        limit: Duration,
+    ) -> Self {
         let session = manager.session(format!("mcp-{}", std::process::id()));
         let news = Arc::new(News::new(manager.clone(), session.clone()));
         Self {
             upstreams,
-            tasks: Tasks::new(manager.clone(), desk.clone(), news.clone()),
+            tasks: Tasks::new(manager.clone(), questions.clone(), news.clone()),
             limit,
             manager: manager.clone(),
             session,
-            desk,
+            questions,
             news,
             languages: OnceCell::new(),
             parked: Mutex::default(),
@@ -114,7 +119,7 @@ impl Eval {
     }
 
     pub async fn call(&self, call: CallToolRequestParams, context: &Context) -> CallToolResponse {
-        self.desk.note_client(context);
+        self.questions.note_client(context);
         let outcome = match call.request_state.as_deref() {
             Some(state) => self.resume(state, &call, context).await,
             None => self.begin(&call, context).await,
@@ -221,7 +226,7 @@ impl Eval {
             .as_ref()
             .and_then(|answers| answers.get(state));
         if let Some(answer) = answer {
-            self.desk.answer(number, answer.clone());
+            self.questions.answer(number, answer.clone());
         }
         // If the cell detached while the user thought, the run's own answer is stale.
         if matches!(follow.goal, Goal::Run { .. })
@@ -254,7 +259,7 @@ impl Eval {
                 return Ok(Outcome::Other(unread()));
             }
             cell = answer => Some(cell?),
-            (number, question) = self.desk.next(handle.run_id()), if !is_stop => {
+            (number, question) = self.questions.next(handle.run_id()), if !is_stop => {
                 if follow.rounds < MOST_ROUNDS {
                     self.park(number, follow);
                     let questions = [(number.to_string(), question)].into();
@@ -313,7 +318,7 @@ impl Eval {
     }
 
     async fn show(&self, cell: Cell) -> Reply {
-        let awaits_user = self.desk.has_question(&cell.run_id);
+        let awaits_user = self.questions.has_question(&cell.run_id);
         Reply::cell(&self.manager, cell, awaits_user).await
     }
 
@@ -359,7 +364,7 @@ async fn report_progress(handle: &CellHandle, context: &Context) {
         let shown = cellkeep_manager::screen(&cell.output);
         let latest = shown.lines().rfind(|line| !line.trim().is_empty());
         let message = match cell.phase.as_deref().or(latest) {
-            Some(doing) => crate::cli::terminal::safe_line(&reply::clip(doing, 200, 0)),
+            Some(doing) => crate::console::terminal::safe_line(&reply::clip(doing, 200, 0)),
             None => cell.headline(),
         };
         let seconds = cell.duration_ms as f64 / 1000.0;

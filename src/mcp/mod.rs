@@ -1,35 +1,32 @@
-//! `cellkeep mcp`, and other MCP servers as host tools.
+//! `cellkeep mcp`: the front end for models.
 //!
 //! `server` speaks the protocol, `eval` does what a call asks, `reply` words the answer, and `news`
-//! adds what the model has not been told yet. `upstream` is the other direction.
+//! adds what the model has not been told yet.
 
 mod description;
-mod draft;
 mod eval;
 mod images;
 mod news;
-mod questions;
 mod reply;
 mod request;
 mod server;
 mod tasks;
-mod transport;
-mod upstream;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use cellkeep::{Cell, Language, Manager, Run, Settings};
 use rmcp::ServiceExt;
-use rmcp::model::Implementation;
 use rmcp::service::ServerInitializeError;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
-pub use upstream::{Approver, Upstreams, is_refusal};
 
-use crate::cli::config::SettingsArgs;
-use crate::cli::{Door, Failure};
-use crate::stdio;
+use crate::config::SettingsArgs;
+use crate::console::Failure;
+use crate::console::stdio;
+use crate::daemon::OperatorSocket;
+use crate::mcp_transport;
+use crate::upstream::{Approver, Upstreams, questions};
 
 /// Clients give up on a call after 60 s.
 const FOREGROUND_LIMIT: f64 = 50.0;
@@ -65,18 +62,18 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let (input, output) = stdio::streams()?;
 
     let manager = config.builder().start()?;
-    let desk = Arc::new(questions::Desk::default());
+    let questions = Arc::new(questions::Questions::default());
     let approver = if args.auto {
         Approver::Auto
     } else {
         Approver::Nobody
     };
-    let upstreams = Upstreams::start_with(&config, &manager, approver, Some(desk.clone()))?;
-    let door = Door::open(&manager, &config);
-    let eval = eval::Eval::new(&manager, upstreams.clone(), desk, limit);
+    let upstreams = Upstreams::start_with(&config, &manager, approver, Some(questions.clone()))?;
+    let socket = OperatorSocket::open(&manager, &config);
+    let eval = eval::Eval::new(&manager, upstreams.clone(), questions, limit);
     let server = server::Server::new(eval, config.settings);
 
-    let (transport, input_ended) = transport::lines(input, output);
+    let (transport, input_ended) = mcp_transport::lines(input, output);
     let mut serving = tokio::spawn(async move {
         match server.serve(transport).await {
             Ok(service) => drop(service.waiting().await),
@@ -92,7 +89,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         _ = terminate.recv() => None,
     };
     manager.shutdown().await;
-    tokio::join!(upstreams.close(), door.close(), async {
+    tokio::join!(upstreams.close(), socket.close(), async {
         if !serving.is_finished() {
             let _ = timeout(LAST_REPLIES, serving).await;
         }
@@ -114,8 +111,4 @@ async fn last_calls(manager: &Manager) {
         }
     }
     sleep(LAST_CALLS - LAST_STARTS).await;
-}
-
-fn identity() -> Implementation {
-    Implementation::new("cellkeep", env!("CARGO_PKG_VERSION"))
 }

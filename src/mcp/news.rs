@@ -9,9 +9,9 @@ use futures::FutureExt;
 use rmcp::model::{CallToolResult, ContentBlock};
 use tokio::sync::Mutex;
 
-use super::draft::REPLY_BYTES;
 use super::reply::{Reply, next_move};
-use crate::spelling;
+use crate::render::draft::REPLY_BYTES;
+use crate::render::spelling;
 
 /// News past this waits for the next reply.
 const NEWS_BYTES: usize = REPLY_BYTES / 2;

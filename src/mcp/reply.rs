@@ -6,10 +6,10 @@ use cellkeep::{Cause, Cell, CellHandle, Display, Error, KernelState, Manager, Ou
 use cellkeep_manager::{quote, screen};
 use rmcp::model::ContentBlock;
 
-pub use super::draft::clip;
-use super::draft::{Draft, Quotation};
 use super::images;
-use crate::{displays, spelling};
+pub use crate::render::draft::clip;
+use crate::render::draft::{Draft, Quotation};
+use crate::render::{displays, spelling};
 
 pub const HEAD_BYTES: usize = 4 * 1024;
 pub const TAIL_BYTES: usize = 12 * 1024;

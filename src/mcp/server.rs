@@ -36,7 +36,7 @@ impl ServerHandler for Server {
                 .enable_tasks()
                 .build(),
         )
-        .with_server_info(super::identity())
+        .with_server_info(crate::mcp_transport::identity())
         .with_instructions(INSTRUCTIONS)
     }
 

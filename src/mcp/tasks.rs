@@ -11,8 +11,8 @@ use rmcp::model::{CallToolResult, CreateTaskResult, DetailedTask, InputResponses
 use rmcp::task_manager::{TaskContext, TaskExit, TaskManager, TaskOptions};
 
 use super::news::News;
-use super::questions::Desk;
 use super::reply::Reply;
+use crate::upstream::questions::Questions;
 
 /// How long a task outlives its cell's hard limit. rmcp fails a task when its time is up.
 const AFTERLIFE: Duration = Duration::from_secs(600);
@@ -21,7 +21,7 @@ const POLL_MS: u64 = 500;
 #[derive(Clone)]
 pub struct Tasks {
     manager: Manager,
-    desk: Arc<Desk>,
+    questions: Arc<Questions>,
     news: Arc<News>,
     tasks: TaskManager,
     /// By task id, the notices that count as told once the task's result is fetched.
@@ -29,10 +29,10 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn new(manager: Manager, desk: Arc<Desk>, news: Arc<News>) -> Self {
+    pub fn new(manager: Manager, questions: Arc<Questions>, news: Arc<News>) -> Self {
         Self {
             manager,
-            desk,
+            questions,
             news,
             tasks: TaskManager::new(),
             unfetched: Arc::default(),
@@ -118,12 +118,12 @@ impl Tasks {
 
     async fn relay_questions(&self, handle: &CellHandle, task: &TaskContext) {
         loop {
-            let (number, question) = self.desk.next(handle.run_id()).await;
+            let (number, question) = self.questions.next(handle.run_id()).await;
             tokio::select! {
                 answer = task.request_input(number.to_string(), question) => {
-                    self.desk.answer(number, answer.unwrap_or_default());
+                    self.questions.answer(number, answer.unwrap_or_default());
                 }
-                () = self.desk.closed(number) => {}
+                () = self.questions.closed(number) => {}
             }
         }
     }

@@ -6,16 +6,16 @@ use cellkeep::{Cell, EventKind, OutputPage};
 use serde_json::{Value, json};
 
 use super::cells::{Target, left_running};
-use super::link::Trouble;
-use super::peer::Peer;
-use super::printer::{self, Printer, until_interrupted};
-use crate::cli::Failure;
-use crate::cli::terminal::safe;
+use super::printer;
+use crate::console::terminal::safe;
+use crate::console::{Failure, Printer, until_interrupted};
+use crate::daemon::client::Client;
+use crate::daemon::connection::CallError;
 
 const PAGE_BYTES: usize = 1024 * 1024;
 
 struct Follower {
-    peer: Peer,
+    client: Client,
     printer: Printer,
     cell: Cell,
     /// Bytes of output shown so far.
@@ -24,10 +24,10 @@ struct Follower {
 }
 
 pub async fn run(target: Target) -> Result<u8, Failure> {
-    let (peer, cell) = target.find().await?;
+    let (client, cell) = target.find().await?;
     let parting = left_running(&cell);
     let follower = Follower {
-        peer,
+        client,
         printer: target.printer,
         cell,
         offset: 0,
@@ -41,10 +41,10 @@ impl Follower {
         while !self.cell.is_settled() {
             match self.follow().await {
                 // The daemon died, or it cut us off while our own reader stalled.
-                Err(Trouble::Lost | Trouble::Absent) => {
-                    self.peer.disconnect();
+                Err(CallError::Lost | CallError::Absent) => {
+                    self.client.disconnect();
                     self.cell = self
-                        .peer
+                        .client
                         .ask("peek", json!({ "cellId": self.cell.run_id }))
                         .await?;
                 }
@@ -65,21 +65,28 @@ impl Follower {
     }
 
     /// Subscribes before it looks, so that nothing falls between the replay and the events.
-    async fn follow(&mut self) -> Result<(), Trouble> {
-        let link = self.peer.link().await?;
-        link.follow(&self.cell.session, &self.cell.run_id).await?;
-        self.cell = link
+    async fn follow(&mut self) -> Result<(), CallError> {
+        let connection = self.client.connection().await?;
+        connection
+            .follow(&self.cell.session, &self.cell.run_id)
+            .await?;
+        self.cell = connection
             .call("peek", &json!({ "cellId": self.cell.run_id }))
             .await?;
         let mut is_behind = true;
         while !self.cell.is_settled() {
             if is_behind {
                 let params = self.next_page();
-                let page = self.peer.link().await?.call("output", &params).await?;
+                let page = self
+                    .client
+                    .connection()
+                    .await?
+                    .call("output", &params)
+                    .await?;
                 is_behind = self.show_page(page).await?;
                 continue;
             }
-            match self.peer.link().await?.next_event().await? {
+            match self.client.connection().await?.next_event().await? {
                 EventKind::Output { offset, text, .. } if offset <= self.offset => {
                     self.show(offset, &text).await?;
                 }
@@ -92,7 +99,7 @@ impl Follower {
 
     async fn catch_up(&mut self) -> Result<(), Failure> {
         loop {
-            let page = self.peer.ask("output", self.next_page()).await?;
+            let page = self.client.ask("output", self.next_page()).await?;
             if !self.show_page(page).await? {
                 return Ok(());
             }

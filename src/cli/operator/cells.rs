@@ -7,14 +7,14 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::link::Trouble;
 use super::managers::{Listed, Managers, Scope};
-use super::peer::Peer;
-use super::printer::{self, Printer, remark, until_interrupted};
+use super::printer;
 use super::table;
 use super::transcript::Transcript;
-use crate::cli::Failure;
-pub use crate::cli::duration::seconds;
+pub use crate::config::duration::seconds;
+use crate::console::{Failure, Printer, lines, remark, until_interrupted};
+use crate::daemon::client::Client;
+use crate::daemon::connection::CallError;
 
 const SENT_LINE_BYTES: u64 = 1024 * 1024;
 
@@ -30,7 +30,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub async fn find(&self) -> Result<(Peer, Cell), Failure> {
+    pub async fn find(&self) -> Result<(Client, Cell), Failure> {
         self.scope.managers()?.find(&self.id).await
     }
 }
@@ -59,7 +59,7 @@ pub struct Ps {
 pub async fn ps(args: Ps) -> Result<u8, Failure> {
     let settled = if args.all { u32::MAX as usize } else { 0 };
     let listing = args.scope.managers()?.list(settled).await;
-    let run_id = |listed: &Listed| printer::lines(&listed.cell.run_id);
+    let run_id = |listed: &Listed| lines(&listed.cell.run_id);
     let text = || match args.quiet {
         true => listing.cells.iter().map(run_id).collect(),
         false => table::text(&listing.cells),
@@ -79,9 +79,9 @@ pub struct Peek {
 }
 
 pub async fn peek(Peek { stack, target }: Peek) -> Result<u8, Failure> {
-    let (mut peer, mut cell) = target.find().await?;
+    let (mut client, mut cell) = target.find().await?;
     if stack && !cell.is_settled() {
-        cell = peer
+        cell = client
             .ask("peek", json!({ "cellId": cell.run_id, "stack": true }))
             .await?;
     }
@@ -118,16 +118,16 @@ pub async fn wait(
         target,
     }: Wait,
 ) -> Result<u8, Failure> {
-    let (mut peer, cell) = target.find().await?;
+    let (mut client, cell) = target.find().await?;
     // A program that reads the output needs all of it.
     let transcript = (!std::io::stdout().is_terminal()).then(Transcript::default);
     if cell.is_settled() && !ack {
-        return target.printer.result(&mut peer, cell, transcript).await;
+        return target.printer.result(&mut client, cell, transcript).await;
     }
     until_interrupted(&left_running(&cell), async {
         let params = json!({ "cellId": cell.run_id, "timeout": timeout, "ack": ack });
-        let cell = peer.wait("wait", params, timeout).await?;
-        target.printer.result(&mut peer, cell, transcript).await
+        let cell = client.wait("wait", params, timeout).await?;
+        target.printer.result(&mut client, cell, transcript).await
     })
     .await
 }
@@ -163,8 +163,8 @@ pub async fn stop(args: Stop) -> Result<u8, Failure> {
         stop_all(&managers, how).await
     } else {
         join_all(args.ids.iter().map(async |id| {
-            let (peer, cell) = managers.find(id).await?;
-            Ok(stop_with(peer, &cell, how).await?)
+            let (client, cell) = managers.find(id).await?;
+            Ok(stop_with(client, &cell, how).await?)
         }))
         .await
     };
@@ -193,27 +193,31 @@ pub async fn stop(args: Stop) -> Result<u8, Failure> {
     Ok(failures.into_iter().map(Failure::report).max().unwrap_or(0))
 }
 
-pub async fn stop_one(peer: Peer, cell: &Cell, reason: Option<&str>) -> Result<Cell, Trouble> {
-    stop_with(peer, cell, &json!({ "reason": reason })).await
+pub async fn stop_one(
+    client: Client,
+    cell: &Cell,
+    reason: Option<&str>,
+) -> Result<Cell, CallError> {
+    stop_with(client, cell, &json!({ "reason": reason })).await
 }
 
-async fn stop_with(mut peer: Peer, cell: &Cell, how: &Value) -> Result<Cell, Trouble> {
+async fn stop_with(mut client: Client, cell: &Cell, how: &Value) -> Result<Cell, CallError> {
     let mut params = how.clone();
     params["cellId"] = json!(cell.run_id);
-    peer.call("stop", params).await
+    client.call("stop", params).await
 }
 
 /// Each manager's cells are stopped as soon as it answers, whatever the others do.
 async fn stop_all(managers: &Managers, how: &Value) -> Vec<Result<Cell, Failure>> {
     let stop = async |Listed { cell, address, .. }: &Listed| {
-        match stop_with(Peer::at(address.clone()), cell, how).await {
+        match stop_with(Client::at(address.clone()), cell, how).await {
             // It has ended in another way since it was listed.
-            Err(Trouble::Absent | Trouble::Refused(_)) => None,
+            Err(CallError::Absent | CallError::Refused(_)) => None,
             outcome => Some(outcome.map_err(Failure::from)),
         }
     };
-    let stop_those_of = async |peer| {
-        let listing = managers.list_one(peer, 0).await;
+    let stop_those_of = async |client| {
+        let listing = managers.list_one(client, 0).await;
         // The queued ones go first, or each would get its turn as the one ahead stops.
         let (queued, running): (Vec<_>, _) = listing.cells.iter().partition(|it| it.cell.queued);
         let mut stopped = join_all(queued.into_iter().map(stop)).await;
@@ -228,8 +232,8 @@ async fn stop_all(managers: &Managers, how: &Value) -> Vec<Result<Cell, Failure>
             .chain(missed)
             .collect::<Vec<_>>()
     };
-    let peers = managers.running().await;
-    join_all(peers.into_iter().map(stop_those_of))
+    let clients = managers.running().await;
+    join_all(clients.into_iter().map(stop_those_of))
         .await
         .into_iter()
         .flatten()
@@ -263,13 +267,17 @@ fn refuse_if_ended(cell: &Cell) -> Result<(), Failure> {
 }
 
 pub async fn send(args: Send) -> Result<u8, Failure> {
-    let (mut peer, cell) = args.target.find().await?;
+    let (mut client, cell) = args.target.find().await?;
     refuse_if_ended(&cell)?;
     let mut feed = async |text: &str, eof: bool| {
         let params = json!({ "cellId": cell.run_id, "text": text, "eof": eof });
-        let sent = peer.link().await?.call::<Value>("send", &params).await;
-        if let Err(Trouble::Refused(_)) = sent {
-            refuse_if_ended(&peer.ask("peek", json!({ "cellId": cell.run_id })).await?)?;
+        let sent = client
+            .connection()
+            .await?
+            .call::<Value>("send", &params)
+            .await;
+        if let Err(CallError::Refused(_)) = sent {
+            refuse_if_ended(&client.ask("peek", json!({ "cellId": cell.run_id })).await?)?;
         }
         sent
     };

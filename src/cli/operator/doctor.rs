@@ -8,14 +8,14 @@ use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::link::Trouble;
 use super::managers::Managers;
-use super::printer::{Printer, Tone};
-use crate::cli::Failure;
-use crate::cli::config::{Config, SettingsArgs};
-use crate::cli::daemon::LastStart;
-use crate::cli::terminal::safe_line;
-use crate::mcp::Upstreams;
+use super::printer::Tone;
+use crate::config::{Config, SettingsArgs};
+use crate::console::terminal::safe_line;
+use crate::console::{Failure, Printer};
+use crate::daemon::LastStart;
+use crate::daemon::connection::CallError;
+use crate::upstream::Upstreams;
 
 const TRIAL_PATIENCE: Duration = Duration::from_secs(120);
 const WORK_TRIAL: &str = include_str!("doctor_trial.py");
@@ -142,19 +142,19 @@ impl Report {
                     format!("{standing}; active cells: {active}, pending notices: {pending}"),
                 );
             }
-            Err(Trouble::Absent) if config.forbids_auto_start => {
+            Err(CallError::Absent) if config.forbids_auto_start => {
                 self.add(
                     "daemon",
                     Finding::Warning,
                     "not running, and auto_start is false",
                 );
             }
-            Err(Trouble::Absent) => self.add(
+            Err(CallError::Absent) => self.add(
                 "daemon",
                 Finding::Ok,
                 "not running; `cellkeep eval` starts it",
             ),
-            Err(trouble) => self.add("daemon", Finding::Failed, Failure::from(trouble).message),
+            Err(error) => self.add("daemon", Finding::Failed, Failure::from(error).message),
         }
         if let Some(start) = LastStart::read(&managers.folder).filter(|_| daemon.is_connected()) {
             self.check_changes(&start);
@@ -162,8 +162,8 @@ impl Report {
         if let Some(warning) = managers.folder.losses() {
             self.add("store", Finding::Warning, warning);
         }
-        for peer in managers.private().await {
-            for why in managers.list_one(peer, 0).await.unreachable {
+        for client in managers.private().await {
+            for why in managers.list_one(client, 0).await.unreachable {
                 self.add("private manager", Finding::Warning, why);
             }
         }

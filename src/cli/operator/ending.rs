@@ -6,11 +6,10 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::{Value, json};
 
 use super::eval::folder_session;
-use super::link::Trouble;
 use super::managers::Managers;
-use super::printer::Printer;
-use crate::cli::Failure;
-use crate::cli::config::SettingsArgs;
+use crate::config::SettingsArgs;
+use crate::console::{Failure, Printer};
+use crate::daemon::connection::CallError;
 
 #[derive(clap::Args)]
 pub struct Close {
@@ -30,7 +29,7 @@ pub async fn close(args: Close) -> Result<u8, Failure> {
         .call("session.close", json!({ "session": session }))
         .await
     {
-        Err(Trouble::Absent | Trouble::Refused(_)) => {
+        Err(CallError::Absent | CallError::Refused(_)) => {
             return Err(Failure::new(format!(
                 "The daemon has no session {session:?}."
             )));
@@ -62,23 +61,23 @@ pub async fn shutdown(args: Shutdown) -> Result<u8, Failure> {
     let mut daemon = managers.daemon();
     // The shutdown itself takes as long as the stops do, so first see that it answers at all.
     let was_running = match daemon.ask::<Value>("list", json!({ "limit": 0 })).await {
-        Err(Trouble::Absent) => false,
+        Err(CallError::Absent) => false,
         answered => answered.map(|_| true)?,
     };
     if was_running {
-        let link = daemon.link().await?;
-        let pid = link.pid().and_then(Pid::from_raw);
+        let connection = daemon.connection().await?;
+        let pid = connection.pid().and_then(Pid::from_raw);
         let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let method = if args.drain { "drain" } else { "shutdown" };
-        let loss = match link.call::<Value>(method, &json!({})).await {
-            Ok(_) | Err(Trouble::Lost) => None,
-            Err(trouble) if trouble.is_refusal(ErrorKind::Invalid) => {
+        let loss = match connection.call::<Value>(method, &json!({})).await {
+            Ok(_) | Err(CallError::Lost) => None,
+            Err(error) if error.is_refusal(ErrorKind::Invalid) => {
                 return Err(Failure::new(
                     "The daemon is of an older release, which cannot drain. It is still running.",
                 ));
             }
-            Err(Trouble::Refused(loss)) => Some(loss),
-            Err(trouble) => return Err(trouble.into()),
+            Err(CallError::Refused(loss)) => Some(loss),
+            Err(error) => return Err(error.into()),
         };
         daemon.disconnect();
         if let Some(process) = process {

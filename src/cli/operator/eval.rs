@@ -11,15 +11,14 @@ use cellkeep_python::Interpreter;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::link::Trouble;
 use super::managers::Managers;
-use super::peer::Peer;
-use super::printer::{Printer, lines, print, remark, until_interrupted};
 use super::streaming;
 use super::transcript::Transcript;
-use crate::cli::Failure;
-use crate::cli::config::{Config, SettingsArgs};
-use crate::cli::daemon::launch;
+use crate::config::{Config, SettingsArgs};
+use crate::console::{Failure, Printer, lines, print, remark, until_interrupted};
+use crate::daemon::client::Client;
+use crate::daemon::connection::CallError;
+use crate::daemon::launch;
 
 const STARTS: usize = 3;
 /// Of the code, as a default summary.
@@ -90,7 +89,11 @@ fn refuse_weak_sandbox(settings: &Settings) -> Result<(), Failure> {
 }
 
 /// Otherwise the next `eval` would inherit the settings of one that was refused.
-async fn close_if_unused(mut daemon: Peer, session: &str, opened_at: u64) -> Result<(), Trouble> {
+async fn close_if_unused(
+    mut daemon: Client,
+    session: &str,
+    opened_at: u64,
+) -> Result<(), CallError> {
     let listed: Value = daemon
         .ask("list", json!({ "session": session, "limit": 1 }))
         .await?;
@@ -130,12 +133,12 @@ async fn evaluate(
         let streams = !(args.printer.json || is_sent_off || clips.contains(&true));
         let mut transcript = streams.then(Transcript::default);
         let cell: Cell = match &mut transcript {
-            None => daemon.link().await?.call("run", &params).await?,
+            None => daemon.connection().await?.call("run", &params).await?,
             Some(transcript) => match streaming::run(&mut daemon, &params, transcript).await {
                 Ok(cell) => cell,
-                Err(trouble) => {
+                Err(error) => {
                     let _ = transcript.flush().await;
-                    return Err(trouble.into());
+                    return Err(error.into());
                 }
             },
         };
@@ -192,7 +195,7 @@ async fn enter(
     session: &str,
     args: &Args,
     opened_at: &mut Option<u64>,
-) -> Result<Peer, Failure> {
+) -> Result<Client, Failure> {
     // A daemon that this starts gets only the operator's settings, and the limits of one run
     // would otherwise stay with its session.
     let (mut own, mut starter) = (config.settings.clone(), config.clone());
@@ -212,8 +215,8 @@ async fn enter(
     for _ in 0..STARTS {
         // Another caller may end the daemon, or open the session, at the same moment.
         match &opened {
-            Err(Trouble::Absent | Trouble::Lost) => launch::auto_start(&starter).await?,
-            Err(trouble) if trouble.is_refusal(ErrorKind::SessionConflict) => {}
+            Err(CallError::Absent | CallError::Lost) => launch::auto_start(&starter).await?,
+            Err(error) if error.is_refusal(ErrorKind::SessionConflict) => {}
             _ => break,
         }
         opened = open(&mut daemon, session, &opening, opened_at).await;
@@ -271,7 +274,7 @@ fn with_surroundings(mut settings: Settings) -> Result<Settings, Failure> {
     Ok(settings)
 }
 
-/// `settings` as an open session reports them, with no link in a granted path.
+/// `settings` as an open session reports them, with no connection in a granted path.
 fn resolved(mut settings: Settings) -> Result<Value, Failure> {
     for path in launch::granted_paths(&mut settings) {
         *path = path.canonicalize().map_err(|error| {
@@ -285,11 +288,11 @@ fn resolved(mut settings: Settings) -> Result<Value, Failure> {
 
 /// The settings in force. A live session is left alone: opening it would take its host tools.
 async fn open(
-    daemon: &mut Peer,
+    daemon: &mut Client,
     session: &str,
     settings: &Value,
     opened_at: &mut Option<u64>,
-) -> Result<Value, Trouble> {
+) -> Result<Value, CallError> {
     #[derive(Deserialize)]
     struct Open {
         sessions: Vec<SessionInfo>,

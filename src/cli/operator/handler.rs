@@ -6,8 +6,8 @@ use cellkeep::Notice;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::cli::Failure;
-use crate::cli::terminal::safe_json;
+use crate::console::Failure;
+use crate::console::terminal::safe_json;
 
 /// The notice goes to standard input, so that no text of a cell is ever read by the shell.
 pub async fn run(command: &str, notice: &Notice) -> Result<(), Failure> {

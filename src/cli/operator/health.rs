@@ -6,12 +6,11 @@ use cellkeep::Status;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::link::Trouble;
 use super::managers::Managers;
-use super::printer::Printer;
-use crate::cli::Failure;
-use crate::cli::config::SettingsArgs;
-use crate::cli::duration::seconds;
+use crate::config::SettingsArgs;
+use crate::config::duration::seconds;
+use crate::console::{Failure, Printer};
+use crate::daemon::connection::CallError;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(50);
@@ -33,8 +32,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let status: Status = loop {
         let params = json!({ "all": true });
         match daemon.ask_within(PATIENCE, "status", params).await {
-            Err(Trouble::Absent) if Instant::now() < deadline => sleep(RETRY).await,
-            Err(Trouble::Absent) => {
+            Err(CallError::Absent) if Instant::now() < deadline => sleep(RETRY).await,
+            Err(CallError::Absent) => {
                 return Err(Failure::new(format!("{} is not running.", daemon.address)));
             }
             answer => break answer?,

@@ -11,11 +11,11 @@ use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::link::Trouble;
-use super::peer::{Address, Peer};
-use crate::cli::Failure;
-use crate::cli::config::{Config, SettingsArgs};
-use crate::cli::daemon::{StateFolder, door};
+use crate::config::{Config, SettingsArgs};
+use crate::console::Failure;
+use crate::daemon::client::{Address, Client};
+use crate::daemon::connection::CallError;
+use crate::daemon::{StateFolder, operator_socket};
 
 /// One manager that is stopped or hung holds up a look at the others for this long.
 const LIST_PATIENCE: Duration = Duration::from_secs(5);
@@ -88,31 +88,28 @@ impl Managers {
         })
     }
 
-    pub fn daemon(&self) -> Peer {
-        Peer::at(Address {
-            socket: self.folder.socket(),
-            private_pid: None,
-        })
+    pub fn daemon(&self) -> Client {
+        Client::of_daemon(&self.folder)
     }
 
-    pub fn daemon_or_store(&self) -> Peer {
+    pub fn daemon_or_store(&self) -> Client {
         self.daemon().or_store(self.config.clone())
     }
 
-    pub async fn private(&self) -> Vec<Peer> {
-        door::sweep(self.folder.path()).await;
-        let mut doors = door::all(self.folder.path());
-        doors.sort();
-        let peer = |(pid, socket)| {
-            Peer::at(Address {
+    pub async fn private(&self) -> Vec<Client> {
+        operator_socket::sweep(self.folder.path()).await;
+        let mut sockets = operator_socket::all(self.folder.path());
+        sockets.sort();
+        let client = |(pid, socket)| {
+            Client::at(Address {
                 socket,
                 private_pid: Some(pid),
             })
         };
-        doors.into_iter().map(peer).collect()
+        sockets.into_iter().map(client).collect()
     }
 
-    pub async fn running(&self) -> Vec<Peer> {
+    pub async fn running(&self) -> Vec<Client> {
         [self.daemon()]
             .into_iter()
             .chain(self.private().await)
@@ -128,14 +125,21 @@ impl Managers {
 
     /// Every live cell, and up to `settled` others from each manager.
     pub async fn list(&self, settled: usize) -> Listing {
-        let mut peers = self.running().await;
+        let mut clients = self.running().await;
         if settled > 0 {
-            peers[0] = self.daemon_or_store();
+            clients[0] = self.daemon_or_store();
         }
-        Listing::merge(join_all(peers.into_iter().map(|peer| self.list_one(peer, settled))).await)
+        Listing::merge(
+            join_all(
+                clients
+                    .into_iter()
+                    .map(|client| self.list_one(client, settled)),
+            )
+            .await,
+        )
     }
 
-    pub async fn list_one(&self, mut peer: Peer, settled: usize) -> Listing {
+    pub async fn list_one(&self, mut client: Client, settled: usize) -> Listing {
         #[derive(Deserialize)]
         struct Answer {
             cells: Vec<Cell>,
@@ -144,14 +148,14 @@ impl Managers {
         let mut limit = FIRST_LIST.max(settled);
         let mut cells = loop {
             let params = self.scoped(json!({ "usage": true, "limit": limit }));
-            match peer.ask_within(LIST_PATIENCE, "list", params).await {
+            match client.ask_within(LIST_PATIENCE, "list", params).await {
                 Ok(Answer { cells }) if cells.get(limit - 1).is_none_or(Cell::is_settled) => {
                     break cells;
                 }
                 Ok(_) => limit *= 8,
-                Err(Trouble::Absent | Trouble::Lost) => return Listing::default(),
-                Err(trouble) => {
-                    let unreachable = vec![Failure::from(trouble).message];
+                Err(CallError::Absent | CallError::Lost) => return Listing::default(),
+                Err(error) => {
+                    let unreachable = vec![Failure::from(error).message];
                     return Listing {
                         unreachable,
                         ..Listing::default()
@@ -164,7 +168,7 @@ impl Managers {
                 .partition_point(|cell| !cell.is_settled())
                 .saturating_add(settled),
         );
-        let address = peer.address;
+        let address = client.address;
         let listed = |cell| Listed {
             cell,
             manager_pid: address.private_pid,
@@ -177,16 +181,16 @@ impl Managers {
     }
 
     /// The cell with this id, and its manager. A run id is found without waiting for the others.
-    pub async fn find(&self, id: &str) -> Result<(Peer, Cell), Failure> {
-        let look = async |mut peer: Peer| {
+    pub async fn find(&self, id: &str) -> Result<(Client, Cell), Failure> {
+        let look = async |mut client: Client| {
             let params = json!({ "session": self.session, "cellId": id });
-            (peer.ask::<Cell>("peek", params).await, peer)
+            (client.ask::<Cell>("peek", params).await, client)
         };
         let mut looks: FuturesUnordered<_> = self.running().await.into_iter().map(&look).collect();
         let mut store = Some(self.daemon_or_store());
-        let (mut found, mut troubles) = (Vec::new(), Vec::new());
+        let (mut found, mut errors) = (Vec::new(), Vec::new());
         loop {
-            let (outcome, peer) = match looks.next().await {
+            let (outcome, client) = match looks.next().await {
                 Some(seen) => seen,
                 None if found.is_empty()
                     && let Some(store) = store.take() =>
@@ -195,22 +199,22 @@ impl Managers {
                 }
                 None => break,
             };
-            let is_daemon = peer.address.private_pid.is_none();
-            if is_daemon && !matches!(outcome, Err(Trouble::Absent)) {
+            let is_daemon = client.address.private_pid.is_none();
+            if is_daemon && !matches!(outcome, Err(CallError::Absent)) {
                 store = None;
             }
-            let peer = if is_daemon {
-                peer.or_store(self.config.clone())
+            let client = if is_daemon {
+                client.or_store(self.config.clone())
             } else {
-                peer
+                client
             };
             match outcome {
-                Ok(cell) if cell.run_id == id => return Ok((peer, cell)),
-                Ok(cell) => found.push((peer, cell)),
-                Err(Trouble::Absent | Trouble::Lost) => {}
-                Err(trouble) if trouble.is_refusal(ErrorKind::UnknownCell) => {}
-                Err(trouble) if trouble.is_refusal(ErrorKind::UnknownSession) => {}
-                Err(trouble) => troubles.push(Failure::from(trouble).message),
+                Ok(cell) if cell.run_id == id => return Ok((client, cell)),
+                Ok(cell) => found.push((client, cell)),
+                Err(CallError::Absent | CallError::Lost) => {}
+                Err(error) if error.is_refusal(ErrorKind::UnknownCell) => {}
+                Err(error) if error.is_refusal(ErrorKind::UnknownSession) => {}
+                Err(error) => errors.push(Failure::from(error).message),
             }
         }
         if found.len() > 1 {
@@ -221,15 +225,15 @@ impl Managers {
             )));
         }
         found.pop().ok_or_else(|| {
-            troubles.insert(
+            errors.insert(
                 0,
                 format!("No cell {id:?} was found. `cellkeep ps --all` shows the run ids."),
             );
-            let kind = match troubles.len() {
+            let kind = match errors.len() {
                 1 => ErrorKind::UnknownCell,
                 _ => ErrorKind::Unavailable,
             };
-            Failure::new(troubles.join("\n")).of_kind(kind)
+            Failure::new(errors.join("\n")).of_kind(kind)
         })
     }
 }

@@ -7,10 +7,8 @@ mod ending;
 mod eval;
 mod handler;
 mod health;
-mod link;
 mod managers;
 mod notices;
-mod peer;
 mod printer;
 mod sessions;
 mod streaming;
@@ -18,13 +16,7 @@ mod table;
 mod top;
 mod transcript;
 
-use cellkeep::Info;
-pub use printer::{Printer, print};
-use serde::Serialize;
-
-use super::Failure;
-use super::config::Config;
-use super::terminal::safe_line;
+use crate::console::Failure;
 
 const EXITS: &str = "Exit codes: 0 done, 1 it could not be done, 2 bad usage.";
 const CELL_EXITS: &str = "Exit codes: 0 the cell completed; 1 it failed, was cancelled, or could \
@@ -115,23 +107,4 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await,
         }
     }
-}
-
-/// Prints where the running daemon is.
-pub async fn introduce_daemon(config: Config, printer: Printer) -> Result<(), Failure> {
-    #[derive(Serialize)]
-    struct Introduction {
-        #[serde(flatten)]
-        info: Info,
-        socket: String,
-    }
-    let mut daemon = managers::Managers::new(config, None)?.daemon();
-    let info: Info = daemon.ask("info", serde_json::json!({})).await?;
-    let socket = daemon.address.socket.display().to_string();
-    let text = format!(
-        "The daemon, process {}, listens on {}.\n",
-        info.pid,
-        safe_line(&socket)
-    );
-    printer.show(&Introduction { info, socket }, || text).await
 }

@@ -10,13 +10,12 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::handler;
-use super::link::Trouble;
 use super::managers::{Managers, Scope};
-use super::printer::{Printer, lines, remark};
-use crate::cli::Failure;
-use crate::cli::config::SettingsArgs;
-use crate::cli::duration::seconds;
-use crate::cli::terminal::safe_line;
+use crate::config::SettingsArgs;
+use crate::config::duration::seconds;
+use crate::console::terminal::safe_line;
+use crate::console::{Failure, Printer, lines, remark};
+use crate::daemon::connection::CallError;
 
 /// How often a long poll looks for a daemon while there is none.
 const DAEMON_POLL: Duration = Duration::from_millis(250);
@@ -42,7 +41,7 @@ pub async fn status(StatusArgs { printer, scope }: StatusArgs) -> Result<u8, Fai
         .ask("status", managers.scoped(json!({})))
         .await
     {
-        Err(Trouble::Absent) => {
+        Err(CallError::Absent) => {
             let idle =
                 json!({ "source": "cellkeep", "activeCount": 0, "pendingNotices": 0, "items": [] });
             serde_json::from_value(idle).map_err(std::io::Error::from)?
@@ -176,8 +175,8 @@ async fn poll(managers: &Managers, args: &NoticesArgs) -> Result<Notices, Failur
         let params =
             managers.scoped(json!({ "after": args.after, "limit": args.limit, "wait": left }));
         let found: Notices = match daemon.wait("notices", params, Some(left)).await {
-            Err(Trouble::Absent) => Notices::default(),
-            Err(Trouble::Lost) if left > 0.0 => continue,
+            Err(CallError::Absent) => Notices::default(),
+            Err(CallError::Lost) if left > 0.0 => continue,
             found => found?,
         };
         if !found.notices.is_empty() || Instant::now() >= deadline {
@@ -193,7 +192,7 @@ async fn poll(managers: &Managers, args: &NoticesArgs) -> Result<Notices, Failur
 /// returns now and then with none in sight.
 async fn sign_of_daemon(managers: &Managers) {
     let store_is_due = Instant::now() + STORE_POLL;
-    while managers.daemon().link().await.is_err() && Instant::now() < store_is_due {
+    while managers.daemon().connection().await.is_err() && Instant::now() < store_is_due {
         sleep(DAEMON_POLL).await;
     }
 }
@@ -215,7 +214,7 @@ pub async fn ack(args: AckArgs) -> Result<u8, Failure> {
     Ok(0)
 }
 
-async fn acknowledge(managers: &Managers, seqs: &[u64]) -> Result<Value, Trouble> {
+async fn acknowledge(managers: &Managers, seqs: &[u64]) -> Result<Value, CallError> {
     managers
         .daemon_or_store()
         .ask("ack", json!({ "seqs": seqs }))

@@ -1,65 +1,42 @@
 //! Standard output of the operators' commands. Whatever a cell chose is made safe here.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use cellkeep::{Cell, CellState, Display, OutputPage, Truncated};
 use cellkeep_manager::screen;
-use serde::Serialize;
 use serde_json::json;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::peer::Peer;
 use super::transcript::Transcript;
-use crate::cli::Failure;
-use crate::cli::terminal::{safe, safe_json, safe_line};
-use crate::{displays, spelling};
+use crate::console::terminal::safe_line;
+use crate::console::{Failure, Printer, lines, print, remark};
+use crate::daemon::client::Client;
+use crate::render::{displays, spelling};
 
 /// The exit code for a cell that has not ended.
 const STILL_RUNNING: u8 = 3;
 pub const PAGE_BYTES: usize = 1024 * 1024;
 
-#[derive(clap::Args, Clone, Copy)]
-pub struct Printer {
-    /// Print the result as one line of JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
 impl Printer {
-    /// Prints `result` with `--json`, else what `text` gives, which must be safe already.
-    pub async fn show(
-        self,
-        result: &impl Serialize,
-        text: impl FnOnce() -> String,
-    ) -> Result<(), Failure> {
-        if !self.json {
-            return print(&text()).await;
-        }
-        let line = safe_json(result)
-            .map_err(|error| Failure::new(format!("Cannot write JSON: {error}.")))?;
-        print(&(line + "\n")).await
-    }
-
     /// What the cell gave goes to standard output, and how it ended to standard error, unless it
     /// simply completed. Returns the exit code for that ending.
     /// With a `transcript` the output is whole, and without one it is clipped.
     pub async fn result(
         self,
-        peer: &mut Peer,
+        client: &mut Client,
         mut cell: Cell,
         transcript: Option<Transcript>,
     ) -> Result<u8, Failure> {
         if !self.json {
             cell = spelling::with_flags(cell);
             if let Some(transcript) = transcript {
-                return self.whole_result(peer, &cell, transcript).await;
+                return self.whole_result(client, &cell, transcript).await;
             }
             remark(&preamble(&cell)).await;
             // Without a spill file, only its long lines were cut.
             let is_small = |it: &Truncated| it.path.is_none() && it.dropped_bytes.is_none();
             if cell.truncated.as_ref().is_some_and(is_small) {
                 let params = json!({ "cellId": cell.run_id, "limit": PAGE_BYTES });
-                let page: OutputPage = peer.ask("output", params).await?;
+                let page: OutputPage = client.ask("output", params).await?;
                 if page.next_offset == page.total_bytes {
                     (cell.output, cell.truncated) = (page.text, None);
                 }
@@ -75,13 +52,13 @@ impl Printer {
 
     async fn whole_result(
         self,
-        peer: &mut Peer,
+        client: &mut Client,
         cell: &Cell,
         mut transcript: Transcript,
     ) -> Result<u8, Failure> {
         transcript.erase_preview().await?;
         remark(&preamble(cell)).await;
-        transcript.finish(peer, cell).await?;
+        transcript.finish(client, cell).await?;
         print(&products(cell)).await?;
         let code = self.ending(cell).await;
         if transcript.has_gaps {
@@ -115,42 +92,6 @@ fn preamble(cell: &Cell) -> String {
     text
 }
 
-/// From another thread, so that a reader who has stalled cannot keep Ctrl-C from working.
-pub async fn print(text: &str) -> Result<(), Failure> {
-    write(tokio::io::stdout(), text)
-        .await
-        .map_err(Failure::of_output)
-}
-
-/// Says something on standard error.
-pub async fn remark(text: &str) {
-    let _ = write(tokio::io::stderr(), &lines(text)).await;
-}
-
-async fn write(mut stream: impl AsyncWrite + Unpin, text: &str) -> io::Result<()> {
-    stream.write_all(text.as_bytes()).await?;
-    stream.flush().await
-}
-
-/// Does `work`, unless Ctrl-C comes first. That prints `parting` and exits 130.
-pub async fn until_interrupted(
-    parting: &str,
-    work: impl Future<Output = Result<u8, Failure>>,
-) -> Result<u8, Failure> {
-    tokio::select! {
-        biased;
-        Ok(()) = tokio::signal::ctrl_c() => {
-            let said = tokio::task::spawn_blocking({
-                let parting = lines(parting);
-                move || write!(io::stderr(), "\n{parting}")
-            });
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(1), said).await;
-            Ok(130)
-        }
-        code = work => code,
-    }
-}
-
 pub fn wants_colour() -> bool {
     io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
@@ -172,15 +113,6 @@ impl Tone {
             text.to_owned()
         }
     }
-}
-
-/// `text` made safe, and ending in a line feed unless it is empty.
-pub fn lines(text: &str) -> String {
-    let mut text = safe(text);
-    if !text.is_empty() && !text.ends_with('\n') {
-        text.push('\n');
-    }
-    text
 }
 
 /// A cell's displays and value.

@@ -10,11 +10,10 @@ use serde_json::json;
 
 use super::EXITS;
 use super::eval::folder_session;
-use super::link::Trouble;
 use super::managers::Scope;
-use super::peer::Peer;
-use super::printer::{Printer, remark};
-use crate::cli::Failure;
+use crate::console::{Failure, Printer, remark};
+use crate::daemon::client::Client;
+use crate::daemon::connection::CallError;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,8 +53,8 @@ impl Command {
 }
 
 async fn sessions(Args { printer, scope }: Args) -> Result<u8, Failure> {
-    let peers = scope.managers()?.running().await;
-    let listing = list::of_all(peers, scope.session.as_deref()).await;
+    let clients = scope.managers()?.running().await;
+    let listing = list::of_all(clients, scope.session.as_deref()).await;
     printer.show(&listing, || listing.text()).await?;
     for why in &listing.unreachable {
         remark(why).await;
@@ -69,20 +68,20 @@ async fn sweep(Args { printer, scope }: Args) -> Result<u8, Failure> {
         killed: usize,
     }
     let session = scope.session.clone().map_or_else(folder_session, Ok)?;
-    let (mut killed, mut troubles) = (None, Vec::new());
-    let peers = scope.managers()?.running().await;
+    let (mut killed, mut errors) = (None, Vec::new());
+    let clients = scope.managers()?.running().await;
     let params = json!({ "session": session });
-    let ask = async |mut peer: Peer| peer.ask("session.sweep", params.clone()).await;
-    for outcome in join_all(peers.into_iter().map(ask)).await {
+    let ask = async |mut client: Client| client.ask("session.sweep", params.clone()).await;
+    for outcome in join_all(clients.into_iter().map(ask)).await {
         match outcome {
             Ok(Swept { killed: more }) => *killed.get_or_insert(0) += more,
-            Err(Trouble::Absent | Trouble::Lost) => {}
-            Err(trouble) if trouble.is_refusal(ErrorKind::UnknownSession) => {}
-            Err(trouble) => troubles.push(Failure::from(trouble).message),
+            Err(CallError::Absent | CallError::Lost) => {}
+            Err(error) if error.is_refusal(ErrorKind::UnknownSession) => {}
+            Err(error) => errors.push(Failure::from(error).message),
         }
     }
-    if !troubles.is_empty() {
-        return Err(Failure::new(troubles.join("\n")));
+    if !errors.is_empty() {
+        return Err(Failure::new(errors.join("\n")));
     }
     let killed = killed.ok_or_else(|| {
         Failure::new(format!(

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::link::{Link, Trouble};
-use super::peer::Peer;
 use super::transcript::Transcript;
+use crate::daemon::client::Client;
+use crate::daemon::connection::{CallError, Connection};
 
 /// A cell that ends sooner costs no request beside its `run`.
 const POLL: Duration = Duration::from_millis(50);
@@ -24,22 +24,22 @@ struct Listed {
 }
 
 pub async fn run(
-    daemon: &mut Peer,
+    daemon: &mut Client,
     params: &Value,
     transcript: &mut Transcript,
-) -> Result<Cell, Trouble> {
-    let reader = Peer::at(daemon.address.clone());
-    let link = daemon.link().await?;
+) -> Result<Cell, CallError> {
+    let reader = Client::at(daemon.address.clone());
+    let connection = daemon.connection().await?;
     let sent_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    link.send(RUN, "run", params).await?;
-    if let Ok(answer) = timeout(POLL, link.receive()).await {
+    connection.send(RUN, "run", params).await?;
+    if let Ok(answer) = timeout(POLL, connection.receive()).await {
         return answer?.result();
     }
     // Only the answer names the run. But requests take effect in order, so this list has the cell.
     let query = json!({ "session": params["session"], "limit": LISTED });
     // If the daemon has gone, its answer to the run may still be there to read.
-    let _ = link.send(LIST, "list", &query).await;
-    let first = link.receive().await?;
+    let _ = connection.send(LIST, "list", &query).await;
+    let first = connection.receive().await?;
     if first.id != Some(LIST) {
         // The list's answer must not be taken for that of a later request.
         daemon.disconnect();
@@ -51,18 +51,18 @@ pub async fn run(
             && json!(cell.language) == params["language"]
     });
     match &cells[..] {
-        [ours] => follow(link, reader, &ours.run_id, transcript).await,
+        [ours] => follow(connection, reader, &ours.run_id, transcript).await,
         // Cells that came at the same moment cannot be told apart, so the output has to wait.
-        _ => link.receive().await?.result(),
+        _ => connection.receive().await?.result(),
     }
 }
 
 async fn follow(
-    link: &mut Link,
-    mut reader: Peer,
+    connection: &mut Connection,
+    mut reader: Client,
     run_id: &str,
     transcript: &mut Transcript,
-) -> Result<Cell, Trouble> {
+) -> Result<Cell, CallError> {
     // If a page cannot be had, the answer says best what became of the cell or the daemon.
     while let Ok(page) = transcript.next_page(&mut reader, run_id).await {
         let pause = match transcript.take(page).await {
@@ -70,13 +70,13 @@ async fn follow(
             Ok(false) => POLL,
             Err(failure) => {
                 // Leaving now would detach the cell, and `eval | head` would leave its kernel busy.
-                let _ = link.receive().await;
+                let _ = connection.receive().await;
                 return Err(failure.into());
             }
         };
-        if let Ok(answer) = timeout(pause, link.receive()).await {
+        if let Ok(answer) = timeout(pause, connection.receive()).await {
             return answer?.result();
         }
     }
-    link.receive().await?.result()
+    connection.receive().await?.result()
 }

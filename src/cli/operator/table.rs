@@ -5,7 +5,7 @@ use ratatui::text::Span;
 
 use super::managers::Listed;
 use super::printer::Tone;
-use crate::cli::terminal::safe_line;
+use crate::console::terminal::safe_line;
 
 pub const HEADINGS: [&str; 9] = [
     "RUN", "STATE", "AGE", "CPU", "MEMORY", "LANG", "MANAGER", "SESSION", "SUMMARY",

@@ -4,11 +4,11 @@ use cellkeep::{Cell, OutputPage};
 use cellkeep_manager::screen;
 use serde_json::json;
 
-use super::link::Trouble;
-use super::peer::Peer;
-use super::printer::{PAGE_BYTES, print, wants_colour};
-use crate::cli::Failure;
-use crate::cli::terminal::safe;
+use super::printer::{PAGE_BYTES, wants_colour};
+use crate::console::terminal::safe;
+use crate::console::{Failure, print};
+use crate::daemon::client::Client;
+use crate::daemon::connection::CallError;
 
 /// The most text that is held back in case the cell draws over it.
 const HELD_BYTES: usize = 1024 * 1024;
@@ -27,9 +27,13 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub async fn next_page(&self, peer: &mut Peer, run_id: &str) -> Result<OutputPage, Trouble> {
+    pub async fn next_page(
+        &self,
+        client: &mut Client,
+        run_id: &str,
+    ) -> Result<OutputPage, CallError> {
         let params = json!({ "cellId": run_id, "offset": self.offset, "limit": PAGE_BYTES });
-        peer.ask("output", params).await
+        client.ask("output", params).await
     }
 
     /// Prints what is settled of the next page, and says whether there is more.
@@ -47,13 +51,13 @@ impl Transcript {
     }
 
     /// Prints the rest of what `cell` had written, and ends the last line.
-    pub async fn finish(&mut self, peer: &mut Peer, cell: &Cell) -> Result<(), Failure> {
+    pub async fn finish(&mut self, client: &mut Client, cell: &Cell) -> Result<(), Failure> {
         match &cell.truncated {
             None => self.held += cell.output.get(self.offset as usize..).unwrap_or_default(),
             // A cell that has detached may write for ever.
             Some(whole) => {
                 while self.offset < whole.total_bytes {
-                    let page = self.next_page(peer, &cell.run_id).await?;
+                    let page = self.next_page(client, &cell.run_id).await?;
                     if !self.take(page).await? {
                         break;
                     }

@@ -24,10 +24,10 @@ use self::outlet::Outlet;
 use self::report::{Gallery, Json, Plain};
 use self::runner::{OnFailure, Record, Runner};
 use self::signals::Signals;
-use super::Failure;
-use super::config::SettingsArgs;
-use super::terminal::safe;
-use crate::mcp::Approver;
+use crate::config::SettingsArgs;
+use crate::console::Failure;
+use crate::console::terminal::safe;
+use crate::upstream::Approver;
 
 /// How long cells and kernels get to end.
 const GRACE: Duration = Duration::from_secs(5);

@@ -4,7 +4,7 @@ use cellkeep::{Cause, Cell, CellError};
 use serde::Serialize;
 
 use super::input::Block;
-use crate::cli::Failure;
+use crate::console::Failure;
 
 /// Faults that are kept after the first, to be logged.
 const LATER_FAULTS: usize = 20;
@@ -67,7 +67,7 @@ impl Fault {
 
     fn of_cell(block: &Block, cell: &Cell) -> Self {
         let (reason, code, what) = match cell.cause {
-            Some(Cause::Error) if crate::mcp::is_refusal(cell) => {
+            Some(Cause::Error) if crate::upstream::is_refusal(cell) => {
                 (Reason::Permission, "error", "failed")
             }
             Some(Cause::Error) => (Reason::CellError, "error", "failed"),

@@ -10,9 +10,10 @@ use super::input::Block;
 use super::outcome::{Fault, Outcome, Reason, Standing};
 use super::outlet::Outlet;
 use super::report::Report;
-use crate::cli::config::Config;
-use crate::cli::{Door, Failure};
-use crate::mcp::{Approver, Upstreams};
+use crate::config::Config;
+use crate::console::Failure;
+use crate::daemon::OperatorSocket;
+use crate::upstream::{Approver, Upstreams};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -49,7 +50,7 @@ pub struct Runner {
     manager: Manager,
     session: Session,
     upstreams: Upstreams,
-    door: Option<Door>,
+    socket: Option<OperatorSocket>,
     feed: Feed,
     live: Vec<Live>,
     ticks: Interval,
@@ -65,7 +66,7 @@ impl Runner {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             upstreams: Upstreams::start(&config, &manager, approver)?,
-            door: Some(Door::open(&manager, &config)),
+            socket: Some(OperatorSocket::open(&manager, &config)),
             feed: Feed::new(session.subscribe()),
             manager,
             session,
@@ -122,8 +123,8 @@ impl Runner {
             while self.step(record).await.is_ok() {}
         });
         self.upstreams.close().await;
-        if let Some(door) = self.door.take() {
-            door.close().await;
+        if let Some(socket) = self.socket.take() {
+            socket.close().await;
         }
     }
 

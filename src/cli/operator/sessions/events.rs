@@ -15,11 +15,10 @@ use tokio::sync::Mutex;
 use tokio::time::MissedTickBehavior;
 
 use super::Args;
-use crate::cli::Failure;
-use crate::cli::daemon::socket;
-use crate::cli::operator::peer::Address;
-use crate::cli::operator::printer::{Printer, print, until_interrupted};
-use crate::cli::terminal::safe_line;
+use crate::console::terminal::safe_line;
+use crate::console::{Failure, Printer, print, until_interrupted};
+use crate::daemon::client::Address;
+use crate::daemon::socket;
 
 /// How often to look for managers that have started.
 const LOOK: Duration = Duration::from_millis(500);
@@ -42,9 +41,9 @@ pub async fn run(Args { printer, scope }: Args) -> Result<u8, Failure> {
     let follow_all = async {
         loop {
             tokio::select! {
-                _ = look.tick() => for peer in managers.running().await {
-                    if followed.insert(peer.address.clone()) {
-                        streams.push(follow(peer.address, &params, &printer));
+                _ = look.tick() => for client in managers.running().await {
+                    if followed.insert(client.address.clone()) {
+                        streams.push(follow(client.address, &params, &printer));
                     }
                 },
                 Some(ended) = streams.next() => {

@@ -7,11 +7,11 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::cli::Failure;
-use crate::cli::operator::link::Trouble;
-use crate::cli::operator::peer::Peer;
 use crate::cli::operator::table::duration;
-use crate::cli::terminal::safe_line;
+use crate::console::Failure;
+use crate::console::terminal::safe_line;
+use crate::daemon::client::Client;
+use crate::daemon::connection::CallError;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MIB: f64 = 1024.0 * 1024.0;
@@ -42,25 +42,25 @@ pub struct Sessions {
     pub unreachable: Vec<String>,
 }
 
-pub async fn of_all(peers: Vec<Peer>, only: Option<&str>) -> Sessions {
+pub async fn of_all(clients: Vec<Client>, only: Option<&str>) -> Sessions {
     let mut whole = Sessions::default();
-    for part in join_all(peers.into_iter().map(|peer| of_one(peer, only))).await {
+    for part in join_all(clients.into_iter().map(|client| of_one(client, only))).await {
         whole.sessions.extend(part.sessions);
         whole.unreachable.extend(part.unreachable);
     }
     whole
 }
 
-pub async fn of_one(mut peer: Peer, only: Option<&str>) -> Sessions {
+pub async fn of_one(mut client: Client, only: Option<&str>) -> Sessions {
     let mut part = Sessions::default();
     let params = json!({ "usage": true });
-    match peer.ask_within(PATIENCE, "session.list", params).await {
+    match client.ask_within(PATIENCE, "session.list", params).await {
         Ok(answer) => part = answer,
-        Err(Trouble::Absent | Trouble::Lost) => {}
-        Err(trouble) => part.unreachable.push(Failure::from(trouble).message),
+        Err(CallError::Absent | CallError::Lost) => {}
+        Err(error) => part.unreachable.push(Failure::from(error).message),
     }
     part.sessions.retain_mut(|listed| {
-        listed.manager_pid = peer.address.private_pid;
+        listed.manager_pid = client.address.private_pid;
         only.is_none_or(|name| name == listed.info.session)
     });
     part

@@ -22,9 +22,9 @@ use view::View;
 
 use super::cells::stop_one;
 use super::managers::{Listed, Listing, Managers, Scope};
-use super::peer::{Address, Peer};
 use super::sessions::list::{self, ListedSession};
-use crate::cli::Failure;
+use crate::console::Failure;
+use crate::daemon::client::{Address, Client};
 
 const REFRESH: Duration = Duration::from_secs(1);
 /// Of each manager. Cells stay in view as they end, so the selection does not slip to another.
@@ -114,15 +114,16 @@ impl Top<'_> {
     }
 
     async fn refresh(&mut self) {
-        let (managers, peers) = (self.managers, self.managers.running().await);
-        let is_running = |address: &Address| peers.iter().any(|peer| peer.address == *address);
+        let (managers, clients) = (self.managers, self.managers.running().await);
+        let is_running =
+            |address: &Address| clients.iter().any(|client| client.address == *address);
         self.listings.retain(|address, _| is_running(address));
         self.view.sessions.retain(is_running);
-        for peer in peers {
-            self.measure(peer.address.clone());
-            let address = peer.address.clone();
+        for client in clients {
+            self.measure(client.address.clone());
+            let address = client.address.clone();
             if self.being_listed.insert(address.clone()) {
-                let listing = managers.list_one(peer, SETTLED_CELLS);
+                let listing = managers.list_one(client, SETTLED_CELLS);
                 self.requests.push(
                     listing
                         .map(|listing| News::Cells(address, listing))
@@ -135,7 +136,7 @@ impl Top<'_> {
 
     fn measure(&mut self, address: Address) {
         if self.being_measured.insert(address.clone()) {
-            let listing = list::of_one(Peer::at(address.clone()), self.session);
+            let listing = list::of_one(Client::at(address.clone()), self.session);
             let news = listing.map(|listing| News::Sessions(address, listing.sessions));
             self.requests.push(news.boxed_local());
         }
@@ -145,10 +146,10 @@ impl Top<'_> {
         let Some(Listed { cell, address, .. }) = self.view.selected() else {
             return;
         };
-        let (run_id, mut peer) = (cell.run_id.clone(), Peer::at(address.clone()));
+        let (run_id, mut client) = (cell.run_id.clone(), Client::at(address.clone()));
         let params = json!({ "cellId": run_id, "stack": self.view.wants_stack });
         if self.being_peeked.insert(run_id.clone()) {
-            let peek = async move { News::Portrait(run_id, peer.ask("peek", params).await.ok()) };
+            let peek = async move { News::Portrait(run_id, client.ask("peek", params).await.ok()) };
             self.requests.push(peek.boxed_local());
         }
     }
@@ -198,13 +199,13 @@ impl Top<'_> {
         };
         self.view.message = format!("Stopping cell {}.", cell.run_id);
         let stop = async move {
-            News::Stopped(match stop_one(Peer::at(address), &cell, None).await {
+            News::Stopped(match stop_one(Client::at(address), &cell, None).await {
                 Ok(cell) => format!(
                     "Cell {} has ended. {}",
                     cell.run_id,
                     cell.verdict().unwrap_or_default()
                 ),
-                Err(trouble) => Failure::from(trouble).message,
+                Err(error) => Failure::from(error).message,
             })
         };
         self.requests.push(stop.boxed_local());

@@ -7,9 +7,9 @@ use std::time::Instant;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use crate::cli::operator::peer::Address;
 use crate::cli::operator::sessions::list::{self, CPU, ListedSession, SESSION};
 use crate::cli::operator::table;
+use crate::daemon::client::Address;
 
 #[derive(Default)]
 pub struct SessionPane(HashMap<Address, Look>);

@@ -13,7 +13,7 @@ use super::sessions::SessionPane;
 use crate::cli::operator::managers::{Listed, Listing};
 use crate::cli::operator::printer::{self, Tone};
 use crate::cli::operator::table::{self, CPU, HEADINGS, SESSION, STATE};
-use crate::cli::terminal::safe_line;
+use crate::console::terminal::safe_line;
 
 const KEYS: &str = "↑↓ select   s stop   t stack   PgUp PgDn scroll   q quit";
 
@@ -118,12 +118,12 @@ impl View {
         let title = Line::from(title).bold();
         let Rect { width, height, .. } = frame.area();
         let sessions = self.sessions.lines(usize::from(height / 8), width.into());
-        let troubles = self
+        let errors = self
             .listing
             .unreachable
             .iter()
             .map(|why| Line::styled(safe_line(why), style(Tone::Bad)));
-        let heading: Vec<_> = [title].into_iter().chain(troubles.take(3)).collect();
+        let heading: Vec<_> = [title].into_iter().chain(errors.take(3)).collect();
         let rows = (cells.len() + 1).min(usize::from(frame.area().height / 2).max(2));
         let [top, list, pane, busiest, message, keys] = frame.area().layout(&Layout::vertical([
             Constraint::Length(heading.len() as u16),

@@ -241,7 +241,7 @@ fn unquoted(text: &str) -> &str {
 }
 
 fn duration(text: &str) -> Option<Duration> {
-    Settings::seconds("", crate::cli::duration::parse(text)?).ok()
+    Settings::seconds("", crate::config::duration::parse(text)?).ok()
 }
 
 /// Makes `on_timeout`, `on-timeout` and `onTimeout` one name.

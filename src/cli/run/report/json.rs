@@ -10,7 +10,7 @@ use super::{Gallery, Report};
 use crate::cli::run::outcome::{Outcome, Standing};
 use crate::cli::run::outlet::Outlet;
 use crate::cli::run::runner::Live;
-use crate::cli::terminal::safe_json;
+use crate::console::terminal::safe_json;
 
 pub struct Json {
     outlet: Outlet,

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use cellkeep_manager::screen;
 
 use crate::cli::run::outlet::Outlet;
-use crate::cli::terminal::{safe, safe_line};
+use crate::console::terminal::{safe, safe_line};
 
 const ERASE_LINE: &str = "\r\x1b[2K";
 const REDRAWN_BYTES: usize = 4096;

@@ -59,7 +59,7 @@ impl Plain {
     }
 
     fn displays(&mut self, live: &Live, cell: &Cell) -> Result<(), String> {
-        for display in crate::displays::beside_value(cell) {
+        for display in crate::render::displays::beside_value(cell) {
             if let Some(text) = display.text.as_ref().filter(|_| !self.gallery.was_chosen()) {
                 self.page.quote(Ink::Plain, text);
                 continue;
@@ -102,7 +102,7 @@ impl Report for Plain {
     }
 
     fn ended(&mut self, live: &Live, cell: &Cell, standing: Standing) -> Result<(), String> {
-        let cell = &crate::spelling::with_flags(cell.clone());
+        let cell = &crate::render::spelling::with_flags(cell.clone());
         if live.is_detached() {
             self.heading("◆ Notice: ", live);
         }

@@ -17,7 +17,7 @@ use super::methods::{Begun, Methods, now};
 use super::outbox::Outbox;
 use super::tool_calls::ToolCalls;
 use super::wire::{self, Fault, INVALID_REQUEST, Incoming, PARSE_ERROR, Params};
-use crate::stdio::Output;
+use crate::console::stdio::Output;
 
 const OPEN_REQUESTS: usize = 16_384;
 

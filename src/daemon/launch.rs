@@ -14,8 +14,8 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::{LastStart, StateFolder, socket};
-use crate::cli::Failure;
-use crate::cli::config::Config;
+use crate::config::Config;
+use crate::console::Failure;
 
 const REASON_BYTES: u64 = 16 * 1024;
 

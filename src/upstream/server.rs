@@ -20,8 +20,8 @@ use super::process::Process;
 use super::results::{Packing, text_of};
 use super::secrets::Secrets;
 use super::spec::Spec;
-use crate::cli::terminal::safe;
-use crate::mcp::transport;
+use crate::console::terminal::safe;
+use crate::mcp_transport;
 
 pub struct Server {
     spec: Spec,
@@ -182,7 +182,7 @@ impl Server {
             let (started, output, input) = Process::spawn(command)
                 .map_err(|error| format!("its command cannot run: {error}"))?;
             *process = Some(started);
-            let (lines, output_ended) = transport::lines(output, input);
+            let (lines, output_ended) = mcp_transport::lines(output, input);
             let is_first = matches!(handshake, ClientLifecycleMode::Initialize);
             match Client::new(self.name(), &self.shared)
                 .serve_with_lifecycle(lines.adapting(mark_tools_that_need_tasks), handshake)

@@ -13,20 +13,20 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::socket::{self, Listener};
-use crate::cli::Failure;
-use crate::cli::config::Config;
+use crate::config::Config;
+use crate::console::Failure;
 
 const FOLDER: &str = "managers";
 
 /// Lets `ps`, `top`, `peek` and `stop` reach a private manager. The socket that a killed process
 /// leaves is removed by the next manager or operator that finds it.
-pub struct Door {
+pub struct OperatorSocket {
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
 }
 
-impl Door {
-    /// A manager works without its door, so a failure is only logged.
+impl OperatorSocket {
+    /// A manager works without its socket, so a failure is only logged.
     pub fn open(manager: &Manager, config: &Config) -> Self {
         let stop = CancellationToken::new();
         let (manager, stopped, bound) = (manager.clone(), stop.clone(), bind(config));
@@ -82,12 +82,12 @@ pub fn all(state_dir: &Path) -> Vec<(u32, PathBuf)> {
         .into_iter()
         .flatten()
         .flatten();
-    let doors = entries.filter_map(|entry| {
+    let sockets = entries.filter_map(|entry| {
         let name = entry.file_name();
         let (pid, _) = name.to_str()?.strip_suffix(".sock")?.split_once('-')?;
         Some((pid.parse().ok()?, entry.path()))
     });
-    doors.collect()
+    sockets.collect()
 }
 
 /// Removes the sockets of dead managers. A refusal alone proves nothing: a live socket refuses

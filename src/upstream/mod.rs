@@ -5,6 +5,7 @@ mod calls;
 mod client;
 mod command;
 mod process;
+pub mod questions;
 mod results;
 mod secrets;
 mod server;
@@ -21,9 +22,9 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::questions::Desk;
-use crate::cli::Failure;
-use crate::cli::config::{Config, warn_of_unset};
+use self::questions::Questions;
+use crate::config::{Config, warn_of_unset};
+use crate::console::Failure;
 
 /// How long a cell that asks for the tools' schemas waits for servers that are still starting.
 const LISTING_PATIENCE: Duration = Duration::from_secs(20);
@@ -52,19 +53,19 @@ impl Upstreams {
         Self::start_with(config, manager, approver, None)
     }
 
-    /// With a `desk`, the user of the MCP client is asked where that is possible.
-    pub(super) fn start_with(
+    /// With `questions`, the user of the MCP client is asked where that is possible.
+    pub fn start_with(
         config: &Config,
         manager: &Manager,
         approver: Approver,
-        desk: Option<Arc<Desk>>,
+        questions: Option<Arc<Questions>>,
     ) -> Result<Self, Failure> {
         // Every command that runs cells in its own process comes through here once.
         warn_of_unset("env", config.settings.env.as_deref().unwrap_or_default());
         let specs = spec::read_all(config)?;
         let shared = Arc::new(Shared {
             manager: manager.clone(),
-            gate: approval::Gate::new(approver, desk),
+            gate: approval::Gate::new(approver, questions),
             grounds: command::Grounds::new(config)?,
             tools: Mutex::default(),
             closing: CancellationToken::new(),
@@ -111,7 +112,7 @@ impl Upstreams {
         self.keepers.wait().await;
     }
 
-    pub(super) fn names(&self) -> Vec<&str> {
+    pub fn names(&self) -> Vec<&str> {
         self.servers.iter().map(|server| server.name()).collect()
     }
 }

@@ -12,7 +12,7 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::stdio::{Input, Output};
+use crate::console::stdio::{Input, Output};
 
 /// How long a server has to end after its input closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(400);

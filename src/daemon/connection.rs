@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use crate::cli::Failure;
+use crate::console::Failure;
 
 const QUEUED_EVENTS: usize = 64;
 
 /// Why a request has no result.
-pub enum Trouble {
+pub enum CallError {
     /// No manager is there.
     Absent,
     /// The connection ended before the answer.
@@ -24,24 +24,24 @@ pub enum Trouble {
     Failed(Failure),
 }
 
-impl Trouble {
+impl CallError {
     pub fn is_refusal(&self, kind: ErrorKind) -> bool {
         matches!(self, Self::Refused(error) if error.kind == kind)
     }
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Absent => Self::new("The manager is not running."),
-            Trouble::Lost => Self::new("The manager ended before it answered."),
-            Trouble::Refused(error) => error.into(),
-            Trouble::Failed(failure) => failure,
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Absent => Self::new("The manager is not running."),
+            CallError::Lost => Self::new("The manager ended before it answered."),
+            CallError::Refused(error) => error.into(),
+            CallError::Failed(failure) => failure,
         }
     }
 }
 
-impl From<Failure> for Trouble {
+impl From<Failure> for CallError {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
@@ -54,12 +54,12 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn result<T: DeserializeOwned>(self) -> Result<T, Trouble> {
-        parse(self.outcome.map_err(Trouble::Refused)?.get().as_bytes())
+    pub fn result<T: DeserializeOwned>(self) -> Result<T, CallError> {
+        parse(self.outcome.map_err(CallError::Refused)?.get().as_bytes())
     }
 }
 
-pub struct Link {
+pub struct Connection {
     stream: BufReader<UnixStream>,
     /// What has come of the next line, so that a read can be abandoned.
     line: Vec<u8>,
@@ -88,7 +88,7 @@ struct RefusalData {
     kind: ErrorKind,
 }
 
-impl Link {
+impl Connection {
     pub fn new(stream: UnixStream) -> Self {
         Self {
             stream: BufReader::new(stream),
@@ -108,27 +108,27 @@ impl Link {
             .filter(|pid| *pid > 0)
     }
 
-    /// A link whose call was abandoned must not be used again.
+    /// A connection whose call was abandoned must not be used again.
     pub async fn call<T: DeserializeOwned>(
         &mut self,
         method: &str,
         params: &Value,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, CallError> {
         self.send(1, method, params).await?;
         self.receive().await?.result()
     }
 
-    pub async fn send(&mut self, id: u64, method: &str, params: &Value) -> Result<(), Trouble> {
+    pub async fn send(&mut self, id: u64, method: &str, params: &Value) -> Result<(), CallError> {
         let request = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
         let line = format!("{request}\n");
         self.stream
             .write_all(line.as_bytes())
             .await
-            .map_err(|_| Trouble::Lost)
+            .map_err(|_| CallError::Lost)
     }
 
     /// The next answer. Nothing is lost if this is abandoned.
-    pub async fn receive(&mut self) -> Result<Answer, Trouble> {
+    pub async fn receive(&mut self) -> Result<Answer, CallError> {
         loop {
             let Message {
                 id, result, error, ..
@@ -140,7 +140,7 @@ impl Link {
         }
     }
 
-    pub async fn follow(&mut self, session: &str, run_id: &str) -> Result<(), Trouble> {
+    pub async fn follow(&mut self, session: &str, run_id: &str) -> Result<(), CallError> {
         self.followed = Some(run_id.to_owned());
         self.call::<Value>("subscribe", &json!({ "session": session }))
             .await
@@ -148,7 +148,7 @@ impl Link {
     }
 
     /// The followed run's next `Output` or `CellEnd`, or `Lagged`.
-    pub async fn next_event(&mut self) -> Result<EventKind, Trouble> {
+    pub async fn next_event(&mut self) -> Result<EventKind, CallError> {
         loop {
             match self.events.pop_front() {
                 Some(event) => return Ok(event),
@@ -157,11 +157,11 @@ impl Link {
         }
     }
 
-    async fn read(&mut self) -> Result<Message, Trouble> {
+    async fn read(&mut self) -> Result<Message, CallError> {
         let _ = self.stream.read_until(b'\n', &mut self.line).await;
         let line = std::mem::take(&mut self.line);
         if !line.ends_with(b"\n") {
-            return Err(Trouble::Lost);
+            return Err(CallError::Lost);
         }
         let message: Message = parse(&line)?;
         // A newer manager may send kinds of event that this release does not know.
@@ -189,9 +189,9 @@ impl Link {
     }
 }
 
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Trouble> {
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, CallError> {
     cellkeep_manager::parse_deep(json).map_err(|error| {
-        Trouble::Failed(Failure::new(format!(
+        CallError::Failed(Failure::new(format!(
             "Cannot read the manager's answer: {error}. Is it another release of cellkeep?"
         )))
     })

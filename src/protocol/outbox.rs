@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::budget::Budget;
 use super::wire;
-use crate::stdio::Output;
+use crate::console::stdio::Output;
 
 /// The most events that go out before one answer, so that a flood cannot hold the answer back.
 const EVENT_BATCH_BYTES: usize = 2 * 1024 * 1024;

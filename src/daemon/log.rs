@@ -8,8 +8,8 @@ use std::path::Path;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 
-use crate::cli::terminal;
-use crate::log_queue::LogQueue;
+use crate::console::log_queue::LogQueue;
+use crate::console::terminal;
 
 const LOG_BYTES: u64 = 1024 * 1024;
 

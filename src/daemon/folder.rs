@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 
-use crate::cli::Failure;
-use crate::cli::config::Config;
+use crate::config::Config;
+use crate::console::Failure;
 
 const OWN_NAMES: [&str; 5] = ["cache", "cellkeep.", "managers", "spill", "tmp"];
 

@@ -12,11 +12,11 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::link::{Link, Trouble};
-use crate::cli::Failure;
-use crate::cli::config::Config;
-use crate::cli::daemon::{self, StateFolder, socket};
-use crate::rpc;
+use super::connection::{CallError, Connection};
+use crate::config::Config;
+use crate::console::Failure;
+use crate::daemon::{self, StateFolder, socket};
+use crate::protocol;
 
 /// For an answer that needs no waiting.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -38,18 +38,25 @@ impl fmt::Display for Address {
     }
 }
 
-pub struct Peer {
+pub struct Client {
     pub address: Address,
-    link: Option<Link>,
+    connection: Option<Connection>,
     /// How to open the store when no daemon runs.
     store: Option<Rc<Config>>,
 }
 
-impl Peer {
+impl Client {
+    pub fn of_daemon(folder: &StateFolder) -> Self {
+        Self::at(Address {
+            socket: folder.socket(),
+            private_pid: None,
+        })
+    }
+
     pub fn at(address: Address) -> Self {
         Self {
             address,
-            link: None,
+            connection: None,
             store: None,
         }
     }
@@ -63,23 +70,23 @@ impl Peer {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.link.is_some()
+        self.connection.is_some()
     }
 
     pub fn disconnect(&mut self) {
-        self.link = None;
+        self.connection = None;
     }
 
-    pub async fn link(&mut self) -> Result<&mut Link, Trouble> {
-        if self.link.is_none() {
+    pub async fn connection(&mut self) -> Result<&mut Connection, CallError> {
+        if self.connection.is_none() {
             let stream = socket::connect(&self.address.socket)
                 .await
                 .map_err(|error| {
                     Failure::new(format!("{} cannot be reached: {error}.", self.address))
                 })?;
-            self.link = stream.map(Link::new);
+            self.connection = stream.map(Connection::new);
         }
-        self.link.as_mut().ok_or(Trouble::Absent)
+        self.connection.as_mut().ok_or(CallError::Absent)
     }
 
     /// Like [`call`](Self::call), for what is answered at once.
@@ -87,7 +94,7 @@ impl Peer {
         &mut self,
         method: &str,
         params: Value,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, CallError> {
         self.ask_within(PATIENCE, method, params).await
     }
 
@@ -97,7 +104,7 @@ impl Peer {
         method: &str,
         params: Value,
         seconds: Option<f64>,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, CallError> {
         let patience = seconds.map_or(Duration::MAX, |it| Duration::from_secs_f64(it) + PATIENCE);
         self.ask_within(patience, method, params).await
     }
@@ -107,7 +114,7 @@ impl Peer {
         patience: Duration,
         method: &str,
         params: Value,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, CallError> {
         timeout(patience, self.call(method, params))
             .await
             .unwrap_or_else(|_| {
@@ -125,19 +132,19 @@ impl Peer {
         &mut self,
         method: &str,
         params: Value,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, CallError> {
         for _ in 0..RECONNECTIONS {
-            let outcome = match self.link().await {
-                Ok(link) => link.call(method, &params).await,
-                Err(Trouble::Absent) => self.call_store(method, params.clone()).await,
-                Err(trouble) => Err(trouble),
+            let outcome = match self.connection().await {
+                Ok(connection) => connection.call(method, &params).await,
+                Err(CallError::Absent) => self.call_store(method, params.clone()).await,
+                Err(error) => Err(error),
             };
             match outcome {
-                Err(Trouble::Lost) => self.disconnect(),
+                Err(CallError::Lost) => self.disconnect(),
                 outcome => return outcome,
             }
         }
-        Err(Trouble::Lost)
+        Err(CallError::Lost)
     }
 
     /// Is the store's manager for one request, so that looking leaves no daemon behind.
@@ -145,11 +152,11 @@ impl Peer {
         &self,
         method: &str,
         mut params: Value,
-    ) -> Result<T, Trouble> {
-        let mut config = Config::clone(self.store.as_ref().ok_or(Trouble::Absent)?);
+    ) -> Result<T, CallError> {
+        let mut config = Config::clone(self.store.as_ref().ok_or(CallError::Absent)?);
         let folder = StateFolder::of(&config)?;
         if !folder.store().exists() {
-            return Err(Trouble::Absent);
+            return Err(CallError::Absent);
         }
         // No cell will run, so the sessions' defaults need not be usable here.
         let given = std::mem::take(&mut config.settings);
@@ -160,15 +167,15 @@ impl Peer {
         let (ours, theirs) = UnixStream::pair().map_err(Failure::from)?;
         let manager = daemon::take_store(&config, &folder)
             .await?
-            .ok_or(Trouble::Lost)?;
-        tokio::spawn(rpc::serve_socket(
+            .ok_or(CallError::Lost)?;
+        tokio::spawn(protocol::serve_socket(
             manager.clone(),
             theirs,
             CancellationToken::new(),
         ));
         // Nothing new can come, and a daemon could not start meanwhile.
         params["wait"] = Value::Null;
-        let outcome = Link::new(ours).call(method, &params).await;
+        let outcome = Connection::new(ours).call(method, &params).await;
         manager.shutdown().await;
         manager.check_written().map_err(Failure::from)?;
         outcome

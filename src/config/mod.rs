@@ -1,5 +1,7 @@
 //! Settings from flags, the environment and the config file, in that order of precedence.
 
+pub mod duration;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,7 +16,7 @@ use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use serde_json::{Map, Value};
 
-use super::{Failure, duration};
+use crate::console::Failure;
 
 /// It governs the command line alone, so it is not among the manager's settings.
 const AUTO_START: &str = "auto_start";

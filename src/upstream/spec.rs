@@ -7,8 +7,8 @@ use std::time::Duration;
 use cellkeep::Settings;
 use toml::Value;
 
-use crate::cli::Failure;
-use crate::cli::config::{Config, warn_of_unset};
+use crate::config::{Config, warn_of_unset};
+use crate::console::Failure;
 
 const KEYS: &str = "command, args, env, approval, tools, start_timeout, call_timeout";
 /// Time for npx or uvx to fetch a server.

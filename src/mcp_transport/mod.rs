@@ -13,7 +13,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::SinkExt;
-use rmcp::model::JsonRpcMessage;
+use rmcp::model::{Implementation, JsonRpcMessage};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use serde_json::Value;
@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::batches::Batches;
 use self::decode::{Decoded, Item, Line};
-use crate::stdio::{Input, Output};
+use crate::console::stdio::{Input, Output};
 
 /// A write buffer that has grown past this is not kept for the next message.
 const KEPT_BUFFER_BYTES: usize = 64 << 10;
@@ -41,6 +41,11 @@ pub struct Lines<Role: ServiceRole> {
     /// A reply of the transport's own. Nothing more is read until it is written.
     replying: Option<JoinHandle<io::Result<()>>>,
     batches: Batches,
+}
+
+/// How cellkeep introduces itself, as a server and as a client.
+pub fn identity() -> Implementation {
+    Implementation::new("cellkeep", env!("CARGO_PKG_VERSION"))
 }
 
 /// The token is cancelled when the input ends.

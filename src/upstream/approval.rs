@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use rmcp::model::ElicitationAction;
 use serde_json::json;
 
+use super::questions::Questions;
 use super::spec::Approval;
 use super::terminal::Terminal;
-use crate::cli::terminal::{safe_json, safe_line};
-use crate::mcp::questions::Desk;
-use crate::mcp::reply::clip;
+use crate::console::terminal::{safe_json, safe_line};
+use crate::render::draft::clip;
 
 const REFUSED: &str = "Permission refused:";
 const SHOWN_ARGUMENTS: usize = 30;
@@ -42,7 +42,7 @@ pub fn is_refusal(cell: &Cell) -> bool {
 
 pub struct Gate {
     approver: Approver,
-    desk: Option<Arc<Desk>>,
+    questions: Option<Arc<Questions>>,
     terminal: Terminal,
     always_allowed: Mutex<HashSet<String>>,
     /// By run id. A cell asks one thing at a time, so that "always" spares its parallel calls.
@@ -50,10 +50,10 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(approver: Approver, desk: Option<Arc<Desk>>) -> Self {
+    pub fn new(approver: Approver, questions: Option<Arc<Questions>>) -> Self {
         Self {
             approver,
-            desk,
+            questions,
             terminal: Terminal::default(),
             always_allowed: Mutex::default(),
             turns: Mutex::default(),
@@ -65,8 +65,10 @@ impl Gate {
     }
 
     /// The way to the MCP client's user, if there is one.
-    pub fn desk(&self) -> Option<&Desk> {
-        self.desk.as_deref().filter(|desk| desk.can_ask())
+    pub fn questions(&self) -> Option<&Questions> {
+        self.questions
+            .as_deref()
+            .filter(|questions| questions.can_ask())
     }
 
     /// Refuses what is refused without asking, which need not wait for the server to start.
@@ -75,7 +77,7 @@ impl Gate {
             Approval::Deny => Err(format!(
                 "{REFUSED} the user's config denies {name}. Do without it."
             )),
-            Approval::Ask if self.approver == Approver::Nobody && self.desk().is_none() => {
+            Approval::Ask if self.approver == Approver::Nobody && self.questions().is_none() => {
                 Err(format!(
                     "{REFUSED} {name} needs approval, and there is nobody to ask. \
                  The user can set approval = \"allow\" in cellkeep's config, or start cellkeep with --auto."
@@ -95,8 +97,8 @@ impl Gate {
         if self.always_allowed.lock().contains(&call.name) {
             return Ok(());
         }
-        let consent = match self.desk() {
-            Some(desk) => ask_client(desk, call).await,
+        let consent = match self.questions() {
+            Some(questions) => ask_client(questions, call).await,
             None if self.approver == Approver::Terminal => self.terminal.ask(&question(call)).await,
             None => Consent::No,
         };
@@ -125,7 +127,7 @@ impl Gate {
     }
 }
 
-async fn ask_client(desk: &Desk, call: &ToolCall) -> Consent {
+async fn ask_client(questions: &Questions, call: &ToolCall) -> Consent {
     let always = json!({"type": "boolean", "title": "Allow this tool from now on in this session", "default": false});
     let form = json!({
         "mode": "form",
@@ -135,7 +137,7 @@ async fn ask_client(desk: &Desk, call: &ToolCall) -> Consent {
     let Ok(form) = serde_json::from_value(form) else {
         return Consent::No;
     };
-    let answer = desk.ask(&call.run_id, form).await;
+    let answer = questions.ask(&call.run_id, form).await;
     match (answer.action, answer.content) {
         (ElicitationAction::Accept, Some(fields)) if fields["always"] == true => Consent::Always,
         (ElicitationAction::Accept, _) => Consent::Once,

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::StateFolder;
-use crate::cli::Failure;
-use crate::cli::config::{self, Config};
+use crate::config::{self, Config};
+use crate::console::Failure;
 
 const FILE: &str = "cellkeep.started";
 

@@ -14,7 +14,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::rpc;
+use crate::protocol;
 
 /// `sun_path`, less its terminator.
 const ADDRESS_BYTES: usize = 107;
@@ -63,7 +63,11 @@ impl Listener {
             };
             match accepted.map(|(stream, _)| own_user(stream)) {
                 Ok(Ok(stream)) => {
-                    connections.spawn(rpc::serve_socket(manager.clone(), stream, stop.clone()));
+                    connections.spawn(protocol::serve_socket(
+                        manager.clone(),
+                        stream,
+                        stop.clone(),
+                    ));
                 }
                 Ok(Err(error)) => tracing::warn!("refused a connection: {error}"),
                 // Out of descriptors, most likely. The caller stays queued, so a retry at once would spin.

@@ -1,10 +1,12 @@
-//! The daemon, and the sockets by which operators reach it and the private managers.
+//! The daemon, the sockets by which operators reach it and the private managers, and their client.
 
-pub mod door;
+pub mod client;
+pub mod connection;
 mod folder;
 mod last_start;
 pub mod launch;
 mod log;
+pub mod operator_socket;
 pub mod socket;
 
 use std::fs;
@@ -14,14 +16,15 @@ use std::time::Duration;
 use cellkeep::{ErrorKind, Manager};
 pub use folder::StateFolder;
 pub use last_start::LastStart;
+pub use operator_socket::OperatorSocket;
 use socket::Listener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::Failure;
-use super::config::Config;
-use crate::mcp::{Approver, Upstreams};
+use crate::config::Config;
+use crate::console::Failure;
+use crate::upstream::{Approver, Upstreams};
 
 /// How long a daemon that is starting or ending may hold the store without listening.
 const STORE_PATIENCE: Duration = Duration::from_secs(30);

@@ -12,8 +12,8 @@ use etcetera::base_strategy::Xdg;
 use tokio::process::Command;
 
 use super::spec::Spec;
-use crate::cli::Failure;
-use crate::cli::config::Config;
+use crate::config::Config;
+use crate::console::Failure;
 
 /// Not the whole environment: PYTHONPATH, VIRTUAL_ENV and the like often point into the workspace.
 const INHERITED: &[&str] = &[

@@ -51,7 +51,8 @@ impl Client {
         else {
             return cancelled();
         };
-        let (Some(desk), Some((run_id, _))) = (self.shared.gate.desk(), self.caller(|_| true))
+        let (Some(questions), Some((run_id, _))) =
+            (self.shared.gate.questions(), self.caller(|_| true))
         else {
             let filled = serde_json::to_value(requested_schema)
                 .ok()
@@ -65,7 +66,7 @@ impl Client {
             format!("The MCP server {} asks: {message}", self.server),
         );
         tokio::select! {
-            answer = desk.ask(&run_id, form) => answer,
+            answer = questions.ask(&run_id, form) => answer,
             () = self.calls_ended(&run_id) => cancelled(),
         }
     }
@@ -89,7 +90,7 @@ impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
         let mut capabilities = ClientCapabilities::builder().enable_tasks().build();
         capabilities.elicitation = Some(ElicitationCapability::new().with_form(Default::default()));
-        ClientConfig::new(capabilities, crate::mcp::identity())
+        ClientConfig::new(capabilities, crate::mcp_transport::identity())
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 

@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 #[derive(Default)]
-pub struct Desk {
+pub struct Questions {
     /// `None` while the client takes no forms.
     route: Mutex<Option<Route>>,
     /// One for each host tool call at most, which the manager bounds.
@@ -38,7 +38,7 @@ struct Question {
     to_pick_up: Option<(ElicitRequest, oneshot::Sender<Value>)>,
 }
 
-impl Desk {
+impl Questions {
     /// Learns from a call whether and how its client can be asked.
     pub fn note_client(&self, context: &RequestContext<RoleServer>) {
         let elicitation = context
@@ -142,18 +142,21 @@ impl Desk {
         };
         self.open
             .send_modify(|open| drop(open.insert(number, question)));
-        Open { desk: self, number }
+        Open {
+            questions: self,
+            number,
+        }
     }
 }
 
 struct Open<'a> {
-    desk: &'a Desk,
+    questions: &'a Questions,
     number: u64,
 }
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
-        self.desk.answer(self.number, Value::Null);
+        self.questions.answer(self.number, Value::Null);
     }
 }
 
