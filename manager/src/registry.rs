@@ -70,6 +70,7 @@ impl Sessions {
 pub fn start(setup: Setup) -> Result<Manager> {
     let runtime = Handle::try_current()
         .map_err(|_| Error::unavailable("Start the manager inside a tokio runtime."))?;
+    cellkeep_sandbox::once_writable::keep_in(&setup.state_dir, |why| tracing::warn!("{why}"));
     let default_settings = Resolved::new(setup.settings.clone())?;
     folders::make_private(&setup.state_dir)?;
     let state_dir = setup

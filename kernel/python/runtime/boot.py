@@ -73,18 +73,34 @@ def read_sources() -> "dict[str, bytes]":
     return {parts[index].decode(): parts[index + 1] for index in range(0, len(parts) - 1, 2)}
 
 
+def compile_sources() -> "dict[str, bytes]":
+    return {file: marshal.dumps(from_source(file, text)) for file, text in read_sources().items()}
+
+
+def open_own(path: str, flags: int) -> int:
+    """A zygote is not confined, so it runs no bytecode that another user could have written."""
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    found = os.fstat(descriptor)
+    if found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        os.close(descriptor)
+        raise PermissionError(path)
+    return descriptor
+
+
 def read_bytecode(cache: str) -> "dict[str, bytes]":
-    """Compiles once for each build of cellkeep and version of Python."""
+    """Compiles once for each build of cellkeep and version of Python, if there is a cache."""
+    if not cache:
+        return compile_sources()
     path = f"{cache}-{MAGIC_NUMBER.hex()}"
     try:
-        with open(path, "rb") as stored:
+        with open(path, "rb", opener=open_own) as stored:
             return dict(marshal.loads(stored.read()))
     except (OSError, EOFError, ValueError, TypeError):
         pass
-    files = {file: marshal.dumps(from_source(file, text)) for file, text in read_sources().items()}
+    files = compile_sources()
     try:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        with open(f"{path}.{os.getpid()}", "wb") as draft:
+        with open(f"{path}.{os.getpid()}", "wb", opener=open_own) as draft:
             draft.write(marshal.dumps(files))
         os.replace(draft.name, path)
     except OSError:

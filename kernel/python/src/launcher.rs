@@ -180,6 +180,14 @@ fn plan(spec: &KernelSpec) -> Result<(Interpreter, Plan), LaunchError> {
     Ok((python, plan))
 }
 
+/// Empty if a cell could have written there, since a zygote runs the bytecode unconfined.
+fn bytecode_cache(folder: &Path) -> PathBuf {
+    match cellkeep_sandbox::may_run_unconfined(folder, cellkeep_sandbox::Warrant::Named, &[]) {
+        Ok(()) => folder.join(format!("python-{RUNTIME_DIGEST}")),
+        Err(_) => PathBuf::new(),
+    }
+}
+
 fn cannot_start(why: impl std::fmt::Display) -> LaunchError {
     LaunchError(format!("cannot start a Python kernel: {why}"))
 }
@@ -251,7 +259,7 @@ impl Shared {
                 let starter = Starter::spawn(program)?;
                 let request = ToStarter::Zygote {
                     python: python.into(),
-                    cache: self.cache_dir.join(format!("python-{RUNTIME_DIGEST}")),
+                    cache: bytecode_cache(&self.cache_dir),
                     read_only: binary.read_only,
                 };
                 starter.request(&request, &Program::files()?.each_ref().map(AsFd::as_fd))?;

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::{Files, Policy, question, tainted};
+use crate::{Files, Policy, Warrant, may_run_unconfined, question};
 
 const PROGRAMS: [&str; 2] = ["/usr/bin/git", "/usr/local/bin/git"];
 /// A cell can put a FIFO where git looks for the repository.
@@ -47,10 +47,9 @@ pub fn pass_on_git_identity(policy: &Policy) {
 
 /// The `user` section of a config file.
 fn identity_in(folder: &Path) -> Option<String> {
-    let mut programs = PROGRAMS
-        .iter()
-        .filter_map(|path| Path::new(path).canonicalize().ok());
-    let mut git = Command::new(programs.find(|real| !tainted::covers(real))?);
+    let may_run =
+        |path: &&Path| path.exists() && may_run_unconfined(path, Warrant::Named, &[]).is_ok();
+    let mut git = Command::new(PROGRAMS.map(Path::new).into_iter().find(may_run)?);
     git.args(["config", "--global", "--includes", "--null", "--get-regexp"]);
     git.arg(r"^user\.(name|email)$").current_dir(folder);
     let asked = question::prepare(&mut git).spawn().ok()?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::paths::{Route, within};
 use crate::system::{SHARED_MEMORY, SYSTEM};
-use crate::{Policy, SandboxError, tainted};
+use crate::{Policy, SandboxError, once_writable};
 
 /// What git runs, or takes commands from, when the user next calls it outside the sandbox.
 pub(crate) const GIT_CONTROLS: [&str; 2] = ["hooks", "config"];
@@ -13,7 +13,7 @@ pub(crate) const TMP: &str = "/tmp";
 
 /// Refuses grants that the level cannot make safe. Called before every kernel start.
 ///
-/// From here on, this process runs nothing unconfined from the writable paths.
+/// From here on, cellkeep runs nothing unconfined from the writable paths.
 pub fn check_policy(policy: &Policy) -> Result<(), SandboxError> {
     if !policy.level.confines() {
         return Ok(());
@@ -29,13 +29,9 @@ pub fn check_policy(policy: &Policy) -> Result<(), SandboxError> {
         check_grant(policy, "the system folder", path)?;
     }
     if policy.level.needs_judge() {
-        let shared = PathBuf::from(SHARED_MEMORY);
-        check_grant(policy, "the shared folder", &shared)?;
-        tainted::record([&shared].into_iter());
+        check_grant(policy, "the shared folder", Path::new(SHARED_MEMORY))?;
     }
-    // A scratch folder lies in a hidden one, where no interpreter is accepted anyway.
-    tainted::record(policy.writable().filter(|path| !policy.is_scratch(path)));
-    Ok(())
+    once_writable::record_grants(policy)
 }
 
 pub(crate) fn check_grant(policy: &Policy, role: &str, grant: &Path) -> Result<(), SandboxError> {
@@ -105,8 +101,10 @@ pub fn refuse_planted_link(
     let Ok(route) = std::path::absolute(named).and_then(|path| Route::follow(&path)) else {
         return Ok(());
     };
+    // A record that is unreadable is refused with the policy.
+    let _ = once_writable::refresh();
     let mut links = route.links.iter().map(|link| &link.at);
-    match links.find(|at| within(at, writable) || tainted::covers(at)) {
+    match links.find(|at| within(at, writable) || once_writable::covers(at)) {
         None => Ok(()),
         Some(link) => Err(SandboxError(format!(
             "`{setting}` passes through the link {}, which a cell could have made; if you mean \

@@ -18,14 +18,15 @@ mod layout;
 mod mounts;
 mod namespaces;
 mod needs;
+pub mod once_writable;
 pub mod paths;
 mod plan;
 mod platform;
 mod question;
 mod rules;
 mod system;
-pub mod tainted;
 mod tally;
+mod unconfined;
 mod view;
 
 use std::fmt::Display;
@@ -44,6 +45,7 @@ pub use plan::Plan;
 pub use question::ask;
 pub use system::is_system;
 pub use tally::Tally;
+pub use unconfined::{Denial, Warrant, may_run_unconfined};
 pub use view::ReadOnlyView;
 
 /// Why confinement was refused: the cause, then the remedy.

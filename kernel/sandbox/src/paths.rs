@@ -24,6 +24,8 @@ pub struct Link {
 pub struct Route {
     pub real: PathBuf,
     pub links: Vec<Link>,
+    /// The folders that `..` leads out of. A link in the place of one would change the way.
+    pub(crate) left: Vec<PathBuf>,
 }
 
 impl Route {
@@ -32,10 +34,11 @@ impl Route {
             return Err(Errno::NAMETOOLONG.into());
         }
         let mut real = PathBuf::from("/");
-        let mut links = Vec::new();
+        let (mut links, mut left) = (Vec::new(), Vec::new());
         let mut ahead: VecDeque<OsString> = path.iter().map(Into::into).collect();
         while let Some(name) = ahead.pop_front() {
             if name == ".." {
+                left.push(real.clone());
                 real.pop();
             } else if name != "." {
                 // Pushing the root starts the path afresh, as an absolute link must.
@@ -54,7 +57,7 @@ impl Route {
                 real.pop();
             }
         }
-        Ok(Self { real, links })
+        Ok(Self { real, links, left })
     }
 }
 

@@ -12,7 +12,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::paths::open_real;
-use crate::{Policy, tainted};
+use crate::{Policy, once_writable};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -42,10 +42,10 @@ fn shut_out_writable_paths(policy: &Policy) -> Result<(), Failure> {
     let mut ruleset = Ruleset::default().handle_access(access)?.create()?;
     let mut ahead = vec![PathBuf::from("/")];
     while let Some(path) = ahead.pop() {
-        if tainted::covers(&path) || policy.hidden.contains(&path) {
+        if once_writable::covers(&path) || policy.hidden.contains(&path) {
             continue;
         }
-        if tainted::touches(&path) || policy.hidden.iter().any(|own| own.starts_with(&path)) {
+        if once_writable::touches(&path) || policy.hidden.iter().any(|own| own.starts_with(&path)) {
             let entries = path.read_dir().into_iter().flatten().flatten();
             ahead.extend(entries.map(|entry| entry.path()));
         } else if let Ok(clean) = open_real(&path, OFlags::PATH) {

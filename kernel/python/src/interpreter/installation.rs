@@ -2,15 +2,13 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cellkeep_sandbox::paths::{Route, within};
-use cellkeep_sandbox::{Policy, Reach, is_system, tainted};
+use cellkeep_sandbox::paths::Route;
+use cellkeep_sandbox::{Policy, Reach, Warrant, is_system, may_run_unconfined};
 use rustix::fs::{Mode, OFlags};
-use rustix::process::geteuid;
 
-use super::{REMEDY, homebrew, is_program, plantable};
+use super::{REMEDY, homebrew, is_program};
 
 const OLDEST: (u32, u32) = (3, 10);
 const LIBRARY_FOLDERS: [&str; 2] = ["lib", "lib64"];
@@ -121,35 +119,17 @@ impl Installation {
         }
     }
 
-    /// Whether no cell could have written anything that the binary loads under `-I -S`.
-    pub fn is_untouched(&self, policy: &Policy) -> bool {
+    /// Whether the binary may run unconfined, with all that it loads under `-I -S`.
+    pub fn is_trusted(&self, warrant: Warrant, policy: &Policy) -> bool {
         let libraries = LIBRARY_FOLDERS.map(|folder| self.prefix.join(folder));
         let programs = self.binary.parent().unwrap_or(&self.prefix);
         let brewed = homebrew::prefix_of(&self.prefix)
             .map(|prefix| homebrew::LIBRARIES.map(|folder| prefix.join(folder)));
         let loaded = libraries.iter().chain(brewed.iter().flatten());
-        loaded
-            .map(PathBuf::as_path)
-            .chain([programs, &self.standard_library])
-            .all(|folder| {
-                Route::follow(folder).is_ok_and(|route| {
-                    !super::passes_planted_link(&route, policy)
-                        && !plantable(&route.real, policy)
-                        && !tainted::touches(&route.real)
-                })
-            })
-    }
-
-    /// Whether it is where Pythons are installed, or is the work of a user whom no cell can be.
-    pub fn is_in_usual_place(&self) -> bool {
-        let user = geteuid();
-        let is_roots = |path: &Path| path.metadata().is_ok_and(|found| found.uid() == 0);
-        let home = home().unwrap_or_else(|| "/".into());
-        let usual = USUAL_PLACES.iter().map(|place| home.join(place));
-        let named = PLACE_VARIABLES.into_iter().filter_map(std::env::var_os);
-        let named = named.map(PathBuf::from).filter(|path| path.is_absolute());
-        within(&self.binary, usual.chain(named))
-            || (!user.is_root() && self.binary.ancestors().all(is_roots))
+        let loaded = (loaded.map(PathBuf::as_path)).chain([programs, &self.standard_library]);
+        let mut parts =
+            (loaded.map(|folder| (folder, Warrant::Named))).chain([(&*self.binary, warrant)]);
+        parts.all(|(part, warrant)| may_run_unconfined(part, warrant, &policy.hidden).is_ok())
     }
 
     pub fn reach(&self, policy: &Policy, reach: &mut Reach) {
@@ -231,6 +211,15 @@ pub(super) fn add_unlinked(path: PathBuf, reach: &mut Reach) -> bool {
 /// Whether a prefix also holds the user's own files.
 pub(super) fn is_personal(prefix: &Path) -> bool {
     home().is_some_and(|home| home.join(".local").starts_with(prefix))
+}
+
+/// Where Pythons are installed.
+pub(super) fn usual_places() -> Vec<PathBuf> {
+    let home = home().unwrap_or_else(|| "/".into());
+    let usual = USUAL_PLACES.iter().map(|place| home.join(place));
+    let named = PLACE_VARIABLES.into_iter().filter_map(std::env::var_os);
+    let named = named.map(PathBuf::from).filter(|path| path.is_absolute());
+    usual.chain(named).collect()
 }
 
 fn home() -> Option<PathBuf> {

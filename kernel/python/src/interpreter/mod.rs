@@ -10,10 +10,13 @@ use std::path::{Path, PathBuf};
 
 use cellkeep_kernel::{KernelSpec, LaunchError};
 use cellkeep_sandbox::paths::{Route, within};
-use cellkeep_sandbox::{Needs, Policy, Reach, SandboxError, check_policy, may_read, tainted};
+use cellkeep_sandbox::{
+    Denial, Needs, Policy, Reach, SandboxError, Warrant, check_policy, may_read,
+    may_run_unconfined, once_writable,
+};
 use rustix::fs::{Access, access};
 
-use self::installation::{Installation, VenvConfig, add_unlinked};
+use self::installation::{Installation, VenvConfig, add_unlinked, usual_places};
 
 const REMEDY: &str = "set `python` to a CPython of 3.10 or newer";
 
@@ -49,11 +52,17 @@ impl Interpreter {
         check_policy(policy)?;
         let named = Self::named(setting, &policy.workspace)?;
         let mut found = Candidate::examine(&named, policy)?;
-        if found.installation.is_none() && !found.steered {
-            let answer = shim::ask(&named, policy).map_err(|why| refusal(&named, &why))?;
-            found = Candidate::examine(&answer, policy)?;
+        let mut not_asked = String::new();
+        if found.installation.is_none() {
+            match found.may_be_asked(&named, policy) {
+                Ok(()) => {
+                    let answer = shim::ask(&named, policy).map_err(|why| refusal(&named, &why))?;
+                    found = Candidate::examine(&answer, policy)?;
+                }
+                Err(why) => not_asked = format!(". It was not run as a shim, since {why}"),
+            }
         }
-        found.accept(policy).map_err(|why| refusal(&named, &why))
+        (found.accept(policy)).map_err(|why| refusal(&named, &(why + &not_asked)))
     }
 
     /// Its files, its programs first on `PATH`, and the variables that name its packages.
@@ -172,8 +181,10 @@ impl Candidate {
                 steered: passes_planted_link(&programs, policy),
             });
         let steered = passes_planted_link(&route, policy) || plantable(&route.real, policy);
-        // A wrapper that the user put in a venv is a shim, and no copy of the binary.
-        let copied_into = (venv.as_ref()).filter(|_| steered || !is_script(&route.real));
+        // A script in a venv is no copy of the binary. With no sandbox it is asked as a shim, and
+        // otherwise it runs confined, with the files of the installation that the venv names.
+        let copied_into =
+            (venv.as_ref()).filter(|_| policy.level.confines() || !is_script(&route.real));
         let installation = Installation::of(&route.real)
             .or_else(|| Installation::copied_into(&copied_into?.folder, &route.real));
         Ok(Self {
@@ -182,6 +193,22 @@ impl Candidate {
             venv,
             installation,
         })
+    }
+
+    /// A program that is no installation may be a shim, which has to run unconfined to tell.
+    fn may_be_asked(&self, named: &Path, policy: &Policy) -> Result<(), Denial> {
+        if !policy.level.confines() {
+            return Ok(());
+        }
+        // A cell can remove `pyvenv.cfg`, but cannot choose the name that the user gives.
+        let in_venv =
+            self.venv.is_some() || named.parent().is_some_and(|it| it.ends_with(".venv/bin"));
+        let places = usual_places();
+        let warrant = match in_venv {
+            true => Warrant::InstalledIn(&places),
+            false => Warrant::Named,
+        };
+        may_run_unconfined(named, warrant, &policy.hidden)
     }
 
     fn accept(self, policy: &Policy) -> Result<Interpreter, String> {
@@ -225,12 +252,14 @@ impl Candidate {
                     || (is_users_choice && add_unlinked(packages, &mut python.reach));
                 python.user_base = usable.then_some(base);
             }
-            if !plantable(&python.base, policy) {
-                // We do not know what cells of an earlier manager could write, so a link that they
-                // may have repointed earns trust only where it leads to a usual place.
-                let by_link = self.steered || python.venv.is_some();
-                let expected = !by_link || installation.is_in_usual_place();
-                python.trusted |= expected && installation.is_untouched(policy);
+            let is_wrapper = python.base != installation.binary && is_script(&python.base);
+            if !is_wrapper && !plantable(&python.base, policy) {
+                let places = usual_places();
+                let warrant = match self.steered || python.venv.is_some() {
+                    true => Warrant::InstalledIn(&places),
+                    false => Warrant::Named,
+                };
+                python.trusted = python.trusted || installation.is_trusted(warrant, policy);
                 python.base = installation.binary;
             }
         } else if policy.level.confines() {
@@ -248,7 +277,7 @@ impl Candidate {
 }
 
 fn plantable(real: &Path, policy: &Policy) -> bool {
-    policy.level.confines() && (tainted::covers(real) || within(real, &policy.hidden))
+    policy.level.confines() && (once_writable::covers(real) || within(real, &policy.hidden))
 }
 
 fn passes_planted_link(route: &Route, policy: &Policy) -> bool {
