@@ -1,6 +1,7 @@
 """Threads that libraries keep for later work. A stop waits for them only while they have some.
 
-They are recognised by private names. Where a name changes, its thread counts as any other.
+They are recognised by private names. Where a name changes, its thread counts as any other, and
+`shell/patches.py` says so.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ from _queue import Empty
 from sys import modules
 from threading import Semaphore
 from threading import enumerate as active_threads
+
+from .shell.patches import assign, report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,9 +27,15 @@ def of(thread: Any) -> Pool | None:
     if target is None:
         target = type(thread)
     try:
-        kind = _KINDS.get((target.__module__.rpartition("externals.")[2], target.__name__))
-        return kind(thread) if kind else None
+        kind = _KINDS[target.__module__.rpartition("externals.")[2], target.__name__]
     except (AttributeError, LookupError):
+        return None
+    try:
+        return kind(thread)
+    except (AttributeError, LookupError, StopIteration) as error:
+        # A thread drops its target and then its arguments as it ends.
+        if hasattr(thread, "_target"):
+            report(target.__module__, repr(error))
         return None
 
 
@@ -41,7 +50,7 @@ def terminate_process_pools(is_cells: Callable[[Any], bool]) -> None:
 
 def _kill_workers(pool: Any) -> None:
     """`terminate` would wait for ever for a lock that an interrupted worker took with it."""
-    pool._worker_handler._state = "TERMINATE"
+    assign(pool._worker_handler, _state="TERMINATE")
     pool._change_notifier.put(None)
     pool._worker_handler.join()
     for worker in pool._pool:
@@ -122,7 +131,7 @@ class _ExecutorWorker(Pool):
     def recover(self) -> None:
         if executor := self._executor():
             executor._threads.intersection_update(active_threads())
-            executor._idle_semaphore = Semaphore(0)
+            assign(executor, _idle_semaphore=Semaphore(0))
 
 
 class _AnyioWorker(Pool):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 from sys import modules
 
+from .shell.patches import assign
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -35,9 +37,9 @@ def forget_children() -> list[str]:
         "joblib.externals.loky.backend.resource_tracker",
     ):
         if tracker := getattr(modules.get(name), "_resource_tracker", None):
-            tracker._fd = tracker._pid = None
+            assign(tracker, _fd=None, _pid=None)
     if server := getattr(modules.get("multiprocessing.forkserver"), "_forkserver", None):
-        server._forkserver_pid = server._forkserver_alive_fd = server._forkserver_address = None
+        assign(server, _forkserver_pid=None, _forkserver_alive_fd=None, _forkserver_address=None)
     return pools
 
 
@@ -52,7 +54,8 @@ def _end_process_pools() -> Iterable[str]:
 
         for pool in process_pools():
             if hasattr(pool._inqueue, "_rlock") and pool._state != "TERMINATE":
-                pool._state = pool._worker_handler._state = "TERMINATE"
+                pool._state = "TERMINATE"
+                assign(pool._worker_handler, _state="TERMINATE")
                 pool._terminate.cancel()
                 for job in list(pool._cache.values()):
                     _fail(job)
@@ -79,7 +82,7 @@ def _end_process_executors() -> Iterable[str]:
             package = type(thread).__module__.rpartition(".")[0]
             vars(modules[package + ".reusable_executor"])["_executor"] = None
         elif executor is not None:
-            executor._broken = _ROLLED_BACK
+            assign(executor, _broken=_ROLLED_BACK)
             yield "ProcessPoolExecutor"
 
 

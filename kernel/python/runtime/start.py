@@ -10,6 +10,7 @@ import time
 
 from . import _guest, threads
 from .kernel import Kernel
+from .shell import patches
 
 
 def start(is_zygote: bool) -> None:
@@ -22,7 +23,10 @@ def start(is_zygote: bool) -> None:
     settings = _guest.connect()
     if is_zygote:
         _activate(settings)
-    _guest.serve(Kernel(settings))
+    kernel = Kernel(settings)
+    if is_zygote and (sys.flags.isolated or sys.flags.no_site):
+        patches.report("sys.flags", "they cannot be set")
+    _guest.serve(kernel)
 
 
 def _activate(settings: _guest.Settings) -> None:

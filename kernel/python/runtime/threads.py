@@ -9,6 +9,7 @@ from sys import _current_frames, modules
 from time import monotonic, sleep
 
 from . import _guest
+from .shell.patches import assign
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def adopt_main_thread() -> None:
 def renumber(new_ids: dict[int, int]) -> None:
     """In a promoted checkpoint, Linux knows each thread by a new id."""
     for thread in list(_running.values()):
-        thread._native_id = new_ids.get(thread.native_id, thread.native_id)
+        assign(thread, _native_id=new_ids.get(thread.native_id, thread.native_id))
     adopt_main_thread()
 
 

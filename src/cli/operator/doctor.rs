@@ -19,6 +19,7 @@ use crate::upstream::Upstreams;
 
 const TRIAL_PATIENCE: Duration = Duration::from_secs(120);
 const WORK_TRIAL: &str = include_str!("doctor_trial.py");
+const PATCH_TRIAL: &str = include_str!("doctor_patches.py");
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -189,12 +190,13 @@ impl Report {
         // The description of an interpreter ends with the well-known packages that it has.
         let packages = interpreter.rsplit_once(", with ").map_or("", |it| it.1);
         let package = json!(packages.split([',', ';']).next().unwrap_or_default());
-        let mut trials = vec![("imports", format!("try_imports({package})"))];
+        let work = |call: &str| format!("{WORK_TRIAL}\nreport({call})");
+        let mut trials = vec![("imports", work(&format!("try_imports({package})")))];
         if is_writable {
-            trials.push(("workspace write", "try_write()".into()));
+            trials.push(("workspace write", work("try_write()")));
         }
-        for (name, call) in trials {
-            let code = format!("{WORK_TRIAL}\nreport({call})");
+        trials.push(("Python's internals", PATCH_TRIAL.into()));
+        for (name, code) in trials {
             let (result, detail) = try_work(manager, code)
                 .await
                 .unwrap_or_else(|failure| (Finding::Failed, failure.message));

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import sources, syscalls
+from . import patches, sources, syscalls
 from .streams import say
 
 TYPE_CHECKING = False
@@ -141,7 +141,7 @@ def _asyncio(asyncio: Any, shell: Shell) -> None:
 
 def _start_method(context: Any) -> None:
     # Only a forked child has all that cells defined. Python 3.14 defaults to a fork server.
-    context._default_context._default_context = context._concrete_contexts["fork"]
+    patches.assign(context._default_context, _default_context=context._concrete_contexts["fork"])
 
 
 def _spawn(spawn: Any, shell: Shell) -> None:

@@ -7,6 +7,8 @@ import sys
 from _frozen_importlib import FrozenImporter
 from _frozen_importlib_external import PathFinder, SourceFileLoader
 
+from . import patches
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -43,6 +45,7 @@ class Finder:
 
     def __init__(self, adapters: dict[str, Adapter]) -> None:
         self._adapters = adapters
+        self._watched = {*adapters, *patches.PRIVATE_NAMES}
         self._library = [folder for folder in sys.path if in_library(folder)]
 
     def install(self) -> None:
@@ -51,20 +54,30 @@ class Finder:
         # As in a notebook, the current folder comes before installed packages.
         after_library = sys.path.index(self._library[-1]) + 1 if self._library else 0
         sys.path.insert(after_library, "")
-        for name, adapt in self._adapters.items():
-            if name in sys.modules:
-                adapt(sys.modules[name])
+        for name in self._watched.intersection(sys.modules):
+            self._adapt(name, sys.modules[name])
+
+    def _adapt(self, name: str, module: Any) -> None:
+        try:
+            if adapt := self._adapters.get(name):
+                adapt(module)
+            patches.check_names(name, module)
+        except (AttributeError, KeyError) as error:
+            # A file in the workspace may merely have the name of a library.
+            is_installed = "-packages/" in str(getattr(module, "__file__", ""))
+            if is_installed or name.partition(".")[0] in sys.stdlib_module_names:
+                patches.report(name, repr(error))
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name in sys.stdlib_module_names:
             path = self._library
-        elif name not in self._adapters:
+        elif name not in self._watched:
             return None
         spec = FrozenImporter.find_spec(name) or PathFinder.find_spec(name, path, target)
-        if spec and spec.loader and name in self._adapters:
-            spec.loader = _AdaptingLoader(spec.loader, self._adapters[name])  # type: ignore[assignment]
+        if spec and spec.loader and name in self._watched:
+            spec.loader = _AdaptingLoader(spec.loader, lambda module: self._adapt(name, module))  # type: ignore[assignment]
         return spec
 
 
@@ -79,7 +92,4 @@ class _AdaptingLoader:
     def exec_module(self, module: Any) -> None:
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        try:  # noqa: SIM105 - contextlib is slow to import
-            self._adapt(module)
-        except AttributeError:
-            pass  # It is a workspace file of the same name, or a version that has changed.
+        self._adapt(module)

@@ -229,7 +229,8 @@ fn field<'a>(text: &'a str, name: &str) -> io::Result<&'a str> {
     text.lines().find_map(value).ok_or(Errno::SRCH.into())
 }
 
-/// A process names itself, so its status need not be UTF-8.
+/// A process names itself, so its status need not be UTF-8. The `procfs` crate fails on that, and
+/// parses all fifty fields where a call that waits for the judge needs one.
 fn status_of(id: impl std::fmt::Display) -> io::Result<String> {
     let bytes = std::fs::read(format!("/proc/{id}/status")).map_err(|_| Errno::SRCH)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
