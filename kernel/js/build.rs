@@ -11,7 +11,7 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 use wasmparser::{ConstExpr, DataKind, Dylink0Subsection, KnownCustom, Operator, Parser, Payload};
 
-/// src/engine/layout.rs describes this very build: check it against any other.
+/// src/engine/heap.rs describes this very build: check it against any other.
 const PACKAGE: &str = "quickjs-wasi@3.7.1";
 const TARBALL: &str = "quickjs-wasi-3.7.1.tgz";
 const SHA256: &str = "8c3aaf3e2ec0caaa6c025631dbb1454217454ce82ec5b196520adc00ddfb9156";
@@ -37,19 +37,21 @@ fn build() -> Result<()> {
     let files = unpack(&fetch(&out)?)?;
 
     let main = embed_part(&out, "quickjs", &files["package/quickjs.wasm"])?;
-    let mut code = format!("pub(crate) static MAIN: Part = {main};\n");
-    code += "pub(crate) static EXTENSIONS: &[Part] = &[\n";
+    let mut code = format!("pub(super) static MAIN: Part = {main};\n");
+    code += "static EXTENSIONS: &[Part] = &[\n";
     for name in EXTENSIONS {
         let wasm = &files[&format!("package/extensions/{name}/{name}.so")];
         writeln!(code, "{},", embed_part(&out, name, wasm)?)?;
     }
-    code += "];\npub(crate) static PRELUDE: &[(&str, &str)] = &[\n";
+    fs::write(out.join("engine.rs"), code + "];\n")?;
+
+    let mut code = "static PRELUDE: &[(&str, &str)] = &[\n".to_owned();
     let prelude = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("prelude");
     for path in scripts(&prelude)? {
         let name = path.strip_prefix(&prelude)?;
         writeln!(code, "({name:?}, include_str!({path:?})),")?;
     }
-    Ok(fs::write(out.join("embedded.rs"), code + "];\n")?)
+    Ok(fs::write(out.join("prelude.rs"), code + "];\n")?)
 }
 
 fn fetch(out: &Path) -> Result<Vec<u8>> {

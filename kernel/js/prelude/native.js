@@ -1,4 +1,5 @@
-// The host's functions (src/natives.rs). They convert nothing: a whole number must be an int32.
+// The host's functions (src/callbacks/native_functions.rs).
+// They convert nothing: a whole number must be an int32.
 
 /**
  * @typedef {object} Native

@@ -1,18 +1,22 @@
 //! One kernel's instance and checkpoint, and what becomes of them when a cell goes wrong.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use cellkeep_kernel::{CellRequest, Ending, KernelSpec, KernelState, Outcome, Verdict};
 use wasmtime::{Result, Store, Trap};
 
-use crate::control::Control;
-use crate::driver::{Driver, error_at};
-use crate::engine::{AllocationFailed, Checkpoint, Engine, Js};
-use crate::host::{Cell, Handles, Host, OutOfMemory, Session};
-use crate::promises::Owner;
-use crate::watch::{self, Killed, Watch};
-use crate::{tools, traceback};
+use crate::callbacks::{self, interrupts, native_functions};
+use crate::engine::{self, AllocationFailed, Checkpoint, Owner};
+use crate::event_loop::{EventLoop, error_at};
+use crate::host::interrupt_state::{InterruptState, Killed};
+use crate::host::memory_limit::OutOfMemory;
+use crate::host::session::Session;
+use crate::host::{Cell, Handles, Host, Js};
+use crate::prelude::{self, Entries};
+use crate::threads::cell_control::CellControl;
+use crate::{tool_calls, traceback};
 
 const KEPT: &str = "Variables are kept, with whatever the cell had changed. Its timers and \
                     pending promises were cancelled.";
@@ -21,6 +25,16 @@ const ROLLED_BACK: &str = "so variables are as they were before it. Files that i
 const LOST: &str = "The next cell gets a fresh kernel: define your variables again.";
 const EARLIER_WORK: &str = "The code that was running came from a timer or promise of an earlier \
                             cell, whose timers and pending promises were cancelled too.";
+
+pub(crate) type Engine = engine::Engine<Host, Entries>;
+
+/// The engine, with the prelude run into its image.
+pub(crate) fn load_engine(cache_dir: &Path) -> Result<Engine> {
+    Engine::load(cache_dir, callbacks::connect, |js| {
+        let native = native_functions::install(js)?;
+        prelude::install(js, native)
+    })
+}
 
 pub(crate) struct Interpreter {
     engine: Arc<Engine>,
@@ -73,7 +87,7 @@ impl Interpreter {
 
     fn first_checkpoint(&self) -> std::result::Result<Saved, String> {
         Ok(Saved {
-            memory: Checkpoint::new(&self.engine, self.memory_limit()).map_err(no_room)?,
+            memory: (self.engine.first_checkpoint(self.memory_limit())).map_err(no_room)?,
             handles: Handles::default(),
         })
     }
@@ -104,13 +118,13 @@ impl Interpreter {
             ));
         }
         let mut saved = earlier.or_else(|_| self.first_checkpoint())?;
-        (saved.memory.update(&self.engine, js.memory())).map_err(no_room)?;
+        saved.memory.update(js.memory()).map_err(no_room)?;
         saved.handles = js.host().handles.clone();
         Ok(saved)
     }
 
     /// `None` if the cell was stopped: [`Self::stop`] then gives the verdict.
-    pub fn run(&mut self, request: CellRequest, control: Arc<Control>) -> Option<Outcome> {
+    pub fn run(&mut self, request: CellRequest, control: Arc<CellControl>) -> Option<Outcome> {
         self.save();
         let Some(mut store) = self.store.take() else {
             let ending = Ending::KernelGone("the JavaScript engine crashed".to_owned());
@@ -134,20 +148,20 @@ impl Interpreter {
         host.cell = Some(Cell {
             owner: self.owner,
             sink: request.sink,
-            watch: Watch::new(control.clone()),
+            interrupts: InterruptState::new(control.clone()),
             displays: Default::default(),
             resolver: None,
         });
 
         let mut js = Js::of(&mut store);
-        watch::pace_collector(&mut js);
+        interrupts::pace_collector(&mut js);
         let result =
-            Driver::new(js, self.engine.entries, control.clone(), self.owner).run(&code, &file);
+            EventLoop::new(js, self.engine.entries, control.clone(), self.owner).run(&code, &file);
         control.finish();
         // An overflow wrecks the heap, so it is the cause of any trap that followed.
         let result = (self.engine.check_stack(Js::of(&mut store).memory())).and(result);
         let cell = store.data_mut().cell.take();
-        let mut ended_earlier_work = cell.is_some_and(|cell| cell.watch.ended_earlier_work);
+        let mut ended_earlier_work = cell.is_some_and(|cell| cell.interrupts.ended_earlier_work);
 
         let ending = match result {
             Ok(ending) => {
@@ -254,7 +268,7 @@ impl Interpreter {
 
 fn cancel_ended_work(store: &mut Store<Host>) -> Result<()> {
     let host = store.data_mut();
-    let mut values = tools::cancel_all(host);
+    let mut values = tool_calls::cancel_all(host);
     values.extend((host.handles.timers).clear_all_of(|owner| host.ended.contains(&owner)));
     let mut js = Js::of(store);
     values.into_iter().try_for_each(|value| js.free(value))

@@ -14,17 +14,17 @@ use futures::{FutureExt, future};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::control::Control;
-use crate::engine::{Engine, ThreadClock, thread_cpu};
-use crate::interpreter::{self, Interpreter};
-use crate::pool;
+use crate::interpreter::{self, Engine, Interpreter};
+use crate::threads::cell_control::CellControl;
+use crate::threads::cpu_clock::{ThreadClock, thread_cpu};
+use crate::threads::pool;
 
 const DEFAULT_GRACE: Duration = Duration::from_millis(100);
 
 pub(crate) struct JsKernel {
     engine: Arc<Engine>,
     mailbox: Arc<Mutex<Mailbox>>,
-    latest: Option<(Turn, Arc<Control>)>,
+    latest: Option<(Turn, Arc<CellControl>)>,
     grace: Duration,
     memory_size: Arc<AtomicU64>,
 }
@@ -37,7 +37,7 @@ enum Command {
 }
 
 /// Finishes a cell's control however its command ends, so that nothing ticks for it afterwards.
-struct Unfinished(Arc<Control>);
+struct Unfinished(Arc<CellControl>);
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
@@ -89,14 +89,14 @@ impl JsKernel {
         }
     }
 
-    fn control(&self, turn: Turn) -> Option<&Arc<Control>> {
+    fn control(&self, turn: Turn) -> Option<&Arc<CellControl>> {
         let (latest, control) = self.latest.as_ref()?;
         (*latest == turn).then_some(control)
     }
 
     fn close(&mut self) -> oneshot::Receiver<()> {
         if let Some((_, control)) = self.latest.take() {
-            control.abandon(&self.engine);
+            control.abandon();
         }
         let (done, closed) = oneshot::channel();
         let mailbox = self.mailbox.lock();
@@ -154,7 +154,7 @@ fn obey(command: Option<Command>, slot: &mut Option<Box<Interpreter>>) {
 
 impl Kernel for JsKernel {
     fn run(&mut self, cell: CellRequest) -> BoxFuture<'static, Outcome> {
-        let control = Arc::new(Control::default());
+        let control = Arc::new(CellControl::new(self.engine.ticker()));
         let (reply, outcome) = oneshot::channel();
         self.latest = Some((cell.turn, control.clone()));
         self.post(Command::Run(cell, Unfinished(control), reply));
@@ -180,7 +180,7 @@ impl Kernel for JsKernel {
             Some(control) => {
                 // Posted first, so that the thread does not begin a checkpoint in between.
                 self.post(Command::Stop(resolver));
-                control.ask_to_stop(&self.engine, self.grace);
+                control.ask_to_stop(self.grace);
             }
             None => resolver.resolve(cellkeep_kernel::Verdict::kept()),
         }
@@ -188,7 +188,7 @@ impl Kernel for JsKernel {
     }
 
     fn stack(&mut self, turn: Turn) -> BoxFuture<'static, Option<String>> {
-        let stack = (self.control(turn)).map(|control| control.ask_for_stack(&self.engine));
+        let stack = (self.control(turn)).map(|control| control.ask_for_stack());
         Box::pin(async { stack?.await.ok() })
     }
 

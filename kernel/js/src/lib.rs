@@ -1,26 +1,22 @@
 //! Internal to cellkeep, with no stable interface: the JavaScript kernel.
 //!
 //! QuickJS runs as WebAssembly inside the manager's process. It can reach nothing but the functions
-//! in `natives`, `modules` and `engine::system`.
+//! in `callbacks` and `engine::system`.
+//!
+//! Each module imports only those before it in this order: `rewrite`, `engine`, `threads`, `host`,
+//! `prelude`, `tool_calls`, `traceback`, `callbacks`, `event_loop`, `interpreter`, `kernel`.
 
-mod control;
-mod cores;
-mod driver;
+mod callbacks;
 mod engine;
+mod event_loop;
 mod host;
 mod interpreter;
 mod kernel;
-mod loops;
-mod modules;
-mod natives;
-mod pool;
 mod prelude;
-mod promises;
 mod rewrite;
-mod timers;
-mod tools;
+mod threads;
+mod tool_calls;
 mod traceback;
-mod watch;
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -30,8 +26,9 @@ use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, LaunchError, Launcher};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use engine::Engine;
+use interpreter::{Engine, load_engine};
 use kernel::JsKernel;
+use threads::pool;
 
 type Launched = Result<Box<dyn Kernel>, LaunchError>;
 
@@ -57,7 +54,7 @@ impl LazyEngine {
         let mut slot = self.engine.lock();
         Ok(match &*slot {
             Some(engine) => engine.clone(),
-            None => (slot.insert(Arc::new(Engine::load(&self.cache_dir)?))).clone(),
+            None => (slot.insert(Arc::new(load_engine(&self.cache_dir)?))).clone(),
         })
     }
 

@@ -4,9 +4,10 @@ use std::path::{Component, Path, PathBuf};
 
 use wasmtime::{Result, bail, format_err};
 
-use crate::engine::embedded::PRELUDE;
-use crate::engine::{Js, PromiseState, Value};
-use crate::natives;
+use crate::engine::{PromiseState, Value};
+use crate::host::Js;
+
+include!(concat!(env!("OUT_DIR"), "/prelude.rs"));
 
 /// Starts the name of each of the prelude's modules.
 pub(crate) const SCHEME: &str = "cellkeep:";
@@ -23,8 +24,8 @@ pub(crate) struct Entries {
     pub close_groups: Value,
 }
 
-pub(crate) fn install(js: &mut Js<'_>) -> Result<Entries> {
-    let native = natives::install(js)?;
+/// `native` is the object of the host's functions, in which the prelude leaves its entries.
+pub(crate) fn install(js: &mut Js<'_>, native: Value) -> Result<Entries> {
     let mut result = js.eval_module("import './main.js'", SCHEME)?;
     while js.heap().next_job().is_some() {
         let job = js.run_job()?;

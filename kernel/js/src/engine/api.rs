@@ -1,62 +1,25 @@
 //! The engine's C interface. An `Err` is a trap, after which the instance must not run again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use wasmtime::{
     AsContextMut, Instance, Memory, Result, Store, StoreContextMut, TypedFunc, bail, ensure,
     format_err,
 };
 
-use super::Slot;
-use super::layout::{self, Heap};
-use super::link::Placement;
-use crate::host::Host;
+use super::heap::{self, Heap, Slot};
+use super::placement::Placement;
+use super::value::{Completion, Value};
 
-/// A `JSValue`: a tag in the high half, and an integer or an address in the low half.
-///
-/// The engine counts references. What a method of [`Js`] returns, its caller must free.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Value(pub u64);
+/// What the engine needs of the state that is kept beside each instance.
+pub(crate) trait HostState: Default + 'static {
+    /// Where linking leaves the instance's exports.
+    fn api(&mut self) -> &mut Option<Arc<Api>>;
 
-impl Value {
-    pub const UNDEFINED: Self = Self(3 << 32);
-    pub const EXCEPTION: Self = Self(6 << 32);
-
-    pub fn int(number: i32) -> Self {
-        Self(u64::from(number as u32))
-    }
-
-    pub fn bool(truth: bool) -> Self {
-        Self(1 << 32 | u64::from(truth))
-    }
-
-    pub fn as_int(self) -> Option<i32> {
-        (self.tag() == 0).then_some(self.0 as i32)
-    }
-
-    pub fn object_address(self) -> Option<u32> {
-        (self.tag() == -1).then_some(self.address())
-    }
-
-    pub fn address(self) -> u32 {
-        self.0 as u32
-    }
-
-    pub(super) fn tag(self) -> i32 {
-        (self.0 >> 32) as i32
-    }
-
-    fn is_counted(self) -> bool {
-        (-9..0).contains(&self.tag())
-    }
-
-    fn is_string(self) -> bool {
-        matches!(self.tag(), -7 | -6)
-    }
+    /// What `performance.now()` reads.
+    fn uptime(&self) -> Duration;
 }
-
-/// What JavaScript returned, or what it threw.
-pub(crate) type Completion = std::result::Result<Value, Value>;
 
 /// The one error that leaves an instance sound: it had no room for something of ours.
 #[derive(Debug, thiserror::Error)]
@@ -83,7 +46,7 @@ macro_rules! exports {
 
         impl Api {
             pub(super) fn new(
-                store: &mut Store<Host>,
+                store: &mut Store<impl HostState>,
                 instance: Instance,
                 memory: Memory,
                 placement: &Placement,
@@ -138,8 +101,8 @@ const CONFIGURABLE_WRITABLE: u32 = 3;
 const FUNCTION_WITH_MAGIC: u32 = 1;
 
 /// An instance, borrowed from its store or from a call to the host.
-pub(crate) struct Js<'a> {
-    store: StoreContextMut<'a, Host>,
+pub(crate) struct Js<'a, H: HostState> {
+    store: StoreContextMut<'a, H>,
     api: Arc<Api>,
 }
 
@@ -150,14 +113,15 @@ macro_rules! in_context {
     };
 }
 
-impl<'a> Js<'a> {
-    pub fn of(store: &'a mut impl AsContextMut<Data = Host>) -> Self {
-        let store = store.as_context_mut();
-        let api = (store.data().api.clone()).expect("linking binds the exports before any call");
+impl<'a, H: HostState> Js<'a, H> {
+    pub fn of(store: &'a mut impl AsContextMut<Data = H>) -> Self {
+        let mut store = store.as_context_mut();
+        let api =
+            (store.data_mut().api().clone()).expect("linking binds the exports before any call");
         Self { store, api }
     }
 
-    pub fn host(&mut self) -> &mut Host {
+    pub fn host(&mut self) -> &mut H {
         self.store.data_mut()
     }
 
@@ -355,7 +319,7 @@ impl<'a> Js<'a> {
     pub fn with_bytes<T>(
         &mut self,
         string: Value,
-        read: impl FnOnce(&[u8], &mut Host) -> T,
+        read: impl FnOnce(&[u8], &mut H) -> T,
     ) -> Result<Option<T>> {
         if !string.is_string() {
             return Ok(None);
@@ -365,7 +329,7 @@ impl<'a> Js<'a> {
             bail!(AllocationFailed);
         }
         let (memory, host) = self.api.memory.data_and_store_mut(&mut self.store);
-        let bytes = layout::word(memory, self.api.scratch)
+        let bytes = heap::word(memory, self.api.scratch)
             .and_then(|len| memory.get(address as usize..)?.get(..len as usize));
         let result = bytes.map(|bytes| read(bytes, host));
         in_context!(self.free_c_string(address))?;

@@ -8,19 +8,17 @@ use std::path::Path;
 
 use wasmtime::{Engine, Module, Result, ensure, format_err};
 
-use super::Part;
-
-pub(super) fn module(engine: &Engine, part: &Part, cache_dir: &Path) -> Result<Module> {
+pub(super) fn module(engine: &Engine, name: &str, wasm: &[u8], cache_dir: &Path) -> Result<Module> {
     let mut key = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut key);
-    crc32fast::hash(part.code).hash(&mut key);
-    let path = cache_dir.join(format!("{}-{:016x}.cwasm", part.name, key.finish()));
+    crc32fast::hash(wasm).hash(&mut key);
+    let path = cache_dir.join(format!("{name}-{:016x}.cwasm", key.finish()));
 
     match read(engine, &path) {
         Ok(module) => return Ok(module),
         Err(error) => tracing::debug!(?path, %error, "compiling a part of the JavaScript engine"),
     }
-    let module = Module::from_binary(engine, part.code)?;
+    let module = Module::from_binary(engine, wasm)?;
     if let Err(error) = write(&module, cache_dir, &path) {
         tracing::warn!(?path, %error, "cannot cache the compiled JavaScript engine");
     }

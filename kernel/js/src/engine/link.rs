@@ -2,7 +2,6 @@
 //!
 //! Every instance lays out its function table alike, so one instance's memory fits any other.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use wasmtime::{
@@ -11,51 +10,50 @@ use wasmtime::{
     format_err,
 };
 
-use super::pages::PAGE;
-use super::{Api, Code, GUEST_STACK, Js, Part, STACK_SLACK, Value, embedded, layout, system};
-use crate::host::Host;
-use crate::{modules, natives, promises, watch};
+use super::api::{Api, HostState, Js};
+use super::code::{Code, GUEST_STACK, MAIN, Part, STACK_SLACK};
+use super::heap::{self, Slot};
+use super::memory_image::PAGE;
+use super::placement::Placement;
+use super::system;
+use super::value::Value;
 
-/// Where the first instance put things in memory.
-#[derive(Clone, Default)]
-pub(super) struct Placement {
-    pub runtime: u32,
-    pub context: u32,
-    /// Eight bytes for the results of C functions.
-    pub scratch: u32,
-    pub stack: Range<usize>,
-    extension_bases: Vec<u32>,
+/// The host's functions that the engine calls, each with the signature that QuickJS gives it.
+pub(crate) struct Callbacks {
+    pub native: Func,
+    pub interrupt: Func,
+    pub promise_event: Func,
+    pub rejection: Func,
+    pub resolve_module: Func,
+    pub load_module: Func,
 }
 
-/// A host function that C code can call, by its place in the function table.
-#[derive(Clone, Copy)]
-pub(crate) enum Slot {
-    Native = layout::TABLE_SIZE as isize,
-    Interrupt,
-    PromiseEvent,
-    Rejection,
-    ResolveModule,
-    LoadModule,
-    EmptyJob,
-}
+/// Ties a new store to its host, before any code runs in it.
+pub(crate) type Connect<H> = fn(&mut Store<H>) -> Callbacks;
 
-fn slot_functions(store: &mut Store<Host>) -> [Func; 7] {
+/// They are in the order of [`Slot`].
+fn slot_functions<H: HostState>(store: &mut Store<H>, connect: Connect<H>) -> [Func; 7] {
+    let callbacks = connect(store);
     [
-        Func::wrap(&mut *store, natives::dispatch),
-        Func::wrap(&mut *store, watch::on_poll),
-        Func::wrap(&mut *store, promises::on_event),
-        Func::wrap(&mut *store, promises::on_rejection),
-        Func::wrap(&mut *store, modules::on_resolve),
-        Func::wrap(&mut *store, modules::on_load),
-        Func::wrap(&mut *store, |_: u32, _: u32, _: u32| Value::UNDEFINED.0),
+        callbacks.native,
+        callbacks.interrupt,
+        callbacks.promise_event,
+        callbacks.rejection,
+        callbacks.resolve_module,
+        callbacks.load_module,
+        Func::wrap(store, |_: u32, _: u32, _: u32| Value::UNDEFINED.0),
     ]
 }
 
 /// Starts the first instance from nothing.
-pub(super) fn boot(code: &Code, store: &mut Store<Host>) -> Result<Placement> {
+pub(super) fn boot<H: HostState>(
+    code: &Code,
+    store: &mut Store<H>,
+    connect: Connect<H>,
+) -> Result<Placement> {
     let mut placement = Placement::default();
-    let main = Main::new(code, store, &placement)?;
-    write_data(store, &embedded::MAIN, 0)?;
+    let main = Main::new(code, store, connect, &placement)?;
+    write_data(store, &MAIN, 0)?;
     main.call::<_, ()>(store, "_initialize", ())?;
 
     // The stack that the engine was linked with holds too few calls.
@@ -103,13 +101,14 @@ pub(super) fn boot(code: &Code, store: &mut Store<Host>) -> Result<Placement> {
 }
 
 /// Makes an instance that runs nothing until its memory, of `size` bytes, has been filled in.
-pub(super) fn attach(
+pub(super) fn attach<H: HostState>(
     code: &Code,
-    store: &mut Store<Host>,
+    store: &mut Store<H>,
+    connect: Connect<H>,
     placement: &Placement,
     size: usize,
 ) -> Result<Memory> {
-    let main = Main::new(code, store, placement)?;
+    let main = Main::new(code, store, connect, placement)?;
     let missing = size - main.memory.data_size(&*store);
     main.memory.grow(&mut *store, (missing / PAGE) as u64)?;
     main.use_stack(store, placement)?;
@@ -119,7 +118,7 @@ pub(super) fn attach(
     Ok(main.memory)
 }
 
-fn write_data(store: &mut Store<Host>, part: &Part, base: u32) -> Result<()> {
+fn write_data(store: &mut Store<impl HostState>, part: &Part, base: u32) -> Result<()> {
     Js::of(store).write(base + part.data_offset, part.data)
 }
 
@@ -131,7 +130,13 @@ struct Main {
 }
 
 impl Main {
-    fn new(code: &Code, store: &mut Store<Host>, placement: &Placement) -> Result<Self> {
+    fn new<H: HostState>(
+        code: &Code,
+        store: &mut Store<H>,
+        connect: Connect<H>,
+        placement: &Placement,
+    ) -> Result<Self> {
+        let functions = slot_functions(store, connect);
         let imports = (code.main.imports())
             .map(|import| host_import(store, &import))
             .collect::<Result<Vec<_>>>()?;
@@ -144,23 +149,23 @@ impl Main {
             memory,
             table,
         };
-        ensure!(table.size(&*store) == u64::from(layout::TABLE_SIZE));
-        for function in slot_functions(store) {
+        ensure!(table.size(&*store) == u64::from(heap::TABLE_SIZE));
+        for function in functions {
             table.grow(&mut *store, 1, function.into())?;
         }
         main.bind(store, placement)?;
         Ok(main)
     }
 
-    fn bind(&self, store: &mut Store<Host>, placement: &Placement) -> Result<()> {
+    fn bind(&self, store: &mut Store<impl HostState>, placement: &Placement) -> Result<()> {
         let api = Api::new(store, self.instance, self.memory, placement)?;
-        store.data_mut().api = Some(Arc::new(api));
+        *store.data_mut().api() = Some(Arc::new(api));
         Ok(())
     }
 
     fn call<P: WasmParams, R: WasmResults>(
         &self,
-        store: &mut Store<Host>,
+        store: &mut Store<impl HostState>,
         name: &str,
         parameters: P,
     ) -> Result<R> {
@@ -168,7 +173,7 @@ impl Main {
         function.call(store, parameters)
     }
 
-    fn use_stack(&self, store: &mut Store<Host>, placement: &Placement) -> Result<()> {
+    fn use_stack(&self, store: &mut Store<impl HostState>, placement: &Placement) -> Result<()> {
         let pointer = self.instance.get_global(&mut *store, "__stack_pointer");
         let pointer = pointer.ok_or_else(|| missing("__stack_pointer"))?;
         pointer.set(store, Val::I32(placement.stack.end as i32))
@@ -176,7 +181,7 @@ impl Main {
 
     fn link(
         &self,
-        store: &mut Store<Host>,
+        store: &mut Store<impl HostState>,
         part: &Part,
         module: &wasmtime::Module,
         memory_base: u32,
@@ -204,12 +209,12 @@ impl Main {
     }
 }
 
-fn global(store: &mut Store<Host>, mutability: Mutability, value: u64) -> Result<Extern> {
+fn global(store: &mut Store<impl HostState>, mutability: Mutability, value: u64) -> Result<Extern> {
     let kind = GlobalType::new(ValType::I32, mutability);
     Ok(Global::new(store, kind, Val::I32(value as i32))?.into())
 }
 
-fn host_import(store: &mut Store<Host>, import: &ImportType<'_>) -> Result<Extern> {
+fn host_import(store: &mut Store<impl HostState>, import: &ImportType<'_>) -> Result<Extern> {
     let ExternType::Func(signature) = import.ty() else {
         return Err(missing(import.name()));
     };
@@ -219,7 +224,7 @@ fn host_import(store: &mut Store<Host>, import: &ImportType<'_>) -> Result<Exter
 }
 
 /// A C++ extension imports weak symbols that it defines itself. Any other import traps if called.
-fn own_export(store: &mut Store<Host>, signature: FuncType, name: String) -> Func {
+fn own_export(store: &mut Store<impl HostState>, signature: FuncType, name: String) -> Func {
     Func::new(store, signature, move |mut caller, parameters, results| {
         let function = caller.get_export(&name).and_then(Extern::into_func);
         (function.ok_or_else(|| missing(&name))?).call(caller, parameters, results)

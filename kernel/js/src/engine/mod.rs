@@ -3,95 +3,76 @@
 mod api;
 mod cache;
 mod checkpoint;
-pub(crate) mod layout;
+mod code;
+mod frame;
+mod heap;
 mod link;
-mod pages;
+mod memory_image;
+mod owner;
+mod placement;
 mod system;
+mod value;
 
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 use parking_lot::Mutex;
-use wasmtime::{Config, Module, Result, Store, ensure};
+use wasmtime::{Result, Store, ensure};
 
-pub(crate) use api::{AllocationFailed, Api, Completion, Js, PromiseState, Value};
+pub(crate) use api::{AllocationFailed, Api, HostState, Js, PromiseState};
 pub(crate) use checkpoint::Checkpoint;
-pub(crate) use link::Slot;
-pub(crate) use system::{ThreadClock, thread_cpu};
+pub(crate) use code::NATIVE_STACK;
+pub(crate) use frame::{Frame, TOP_LEVEL};
+pub(crate) use heap::{Evaluation, Sample};
+pub(crate) use link::{Callbacks, Connect};
+pub(crate) use owner::Owner;
+pub(crate) use value::{Completion, Value};
 
-use crate::host::Host;
-use crate::prelude::{self, Entries};
-use link::Placement;
-use pages::{Image, PAGE};
+use code::Code;
+use memory_image::Image;
+use placement::Placement;
 
-/// The engine's own stack, in its memory: room for about as many calls as Node allows.
-const GUEST_STACK: u32 = 3 << 20;
-/// Below the stack: room for C code that recurses without checking, then a tripwire of zeros.
-const STACK_SLACK: u32 = 256 << 10;
+/// The zeros at the far end of the stack's slack.
 const TRIPWIRE: usize = 16 << 10;
 /// The top of the stack, which every cell uses, stays resident between cells.
 const WARM_STACK: usize = 32 << 10;
-/// With less than this ratio, the native stack can run out before the engine's check throws.
-pub(crate) const NATIVE_STACK: usize = 32 * GUEST_STACK as usize;
 
-/// One WebAssembly module of the npm package, as build.rs embeds it.
-pub(crate) struct Part {
-    name: &'static str,
-    code: &'static [u8],
-    data: &'static [u8],
-    data_offset: u32,
-    memory_size: u32,
-    table_size: u32,
+/// Makes every running instance call its epoch callback.
+#[derive(Clone)]
+pub(crate) struct Ticker(wasmtime::Engine);
+
+impl Ticker {
+    pub fn tick(&self) {
+        self.0.increment_epoch();
+    }
 }
 
-pub(crate) mod embedded {
-    use super::Part;
-    include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
-}
-
-/// The compiled modules.
-struct Code {
-    engine: wasmtime::Engine,
-    main: Module,
-    extensions: Vec<(&'static Part, Module)>,
-}
-
-/// What all kernels share.
-pub(crate) struct Engine {
+/// What all kernels share. `H` is the state beside each instance.
+pub(crate) struct Engine<H: HostState, Entries> {
     code: Code,
     image: Image,
     placement: Placement,
+    connect: Connect<H>,
+    /// What preparing the image gave, which holds in every instance.
     pub entries: Entries,
     /// An instance made ahead of need.
-    spare: Mutex<Option<Store<Host>>>,
+    spare: Mutex<Option<Store<H>>>,
 }
 
-impl Engine {
-    /// Compiles the engine, or reads it from the cache, then runs the prelude into the image.
-    pub fn load(cache_dir: &Path) -> Result<Self> {
-        let mut config = Config::new();
-        config
-            .epoch_interruption(true)
-            .max_wasm_stack(NATIVE_STACK)
-            .async_stack_size(NATIVE_STACK)
-            .memory_may_move(false)
-            .memory_init_cow(false)
-            .generate_address_map(false)
-            .wasm_backtrace_max_frames(None);
-        let engine = wasmtime::Engine::new(&config)?;
-        let compile = |part| cache::module(&engine, part, cache_dir);
-        let code = Code {
-            main: compile(&embedded::MAIN)?,
-            extensions: (embedded::EXTENSIONS.iter())
-                .map(|part| Ok((part, compile(part)?)))
-                .collect::<Result<_>>()?,
-            engine,
-        };
-
-        let mut store = Host::default().into_store(&code.engine);
-        let placement = link::boot(&code, &mut store)?;
+impl<H: HostState, Entries> Engine<H, Entries> {
+    /// Compiles the engine, or reads it from the cache, then makes the image of a first instance
+    /// that `prepare` has set up.
+    pub fn load(
+        cache_dir: &Path,
+        connect: Connect<H>,
+        prepare: fn(&mut Js<'_, H>) -> Result<Entries>,
+    ) -> Result<Self> {
+        let code = Code::load(cache_dir)?;
+        let mut store = Store::new(&code.engine, H::default());
+        let placement = link::boot(&code, &mut store, connect)?;
         let mut js = Js::of(&mut store);
-        let entries = prelude::install(&mut js)?;
+        let entries = prepare(&mut js)?;
         js.collect_garbage()?;
         let memory = js.memory();
         let image = Image::new(memory, &placement.live_ranges(memory.len()))?;
@@ -99,48 +80,53 @@ impl Engine {
             code,
             image,
             placement,
+            connect,
             entries,
             spare: Mutex::default(),
         })
     }
 
     /// An instance in which no cell has run.
-    pub fn take_fresh(&self) -> Result<Store<Host>> {
+    pub fn take_fresh(&self) -> Result<Store<H>> {
         let spare = self.spare.lock().take();
-        spare.map_or_else(|| self.instantiate(Host::default(), None), Ok)
+        spare.map_or_else(|| self.instantiate(H::default(), None), Ok)
     }
 
     /// Does the work of the next [`Self::take_fresh`] now, which also reports any failure.
     pub fn prepare_fresh(&self) {
         if let Some(mut spare) = self.spare.try_lock().filter(|spare| spare.is_none()) {
-            *spare = self.instantiate(Host::default(), None).ok();
+            *spare = self.instantiate(H::default(), None).ok();
         }
     }
 
     /// A new instance, in the state of `checkpoint` or else of the image.
-    pub fn instantiate(&self, host: Host, checkpoint: Option<&Checkpoint>) -> Result<Store<Host>> {
-        let mut store = host.into_store(&self.code.engine);
+    pub fn instantiate(&self, host: H, checkpoint: Option<&Checkpoint>) -> Result<Store<H>> {
+        let mut store = Store::new(&self.code.engine, host);
         let size = checkpoint.map_or(self.image.len(), Checkpoint::len);
-        let memory = link::attach(&self.code, &mut store, &self.placement, size)?;
+        let memory = link::attach(&self.code, &mut store, self.connect, &self.placement, size)?;
         let memory = memory.data_mut(&mut store);
         self.image.map_over(memory)?;
         if let Some(checkpoint) = checkpoint {
-            checkpoint.copy_into(self, memory);
+            checkpoint.copy_into(&self.image, memory);
         }
         let mut seed = [0; 8];
         system::fill_random(&mut seed)?;
-        layout::seed_random(memory, self.placement.context, u64::from_ne_bytes(seed));
+        heap::seed_random(memory, self.placement.context, u64::from_ne_bytes(seed));
         Ok(store)
     }
 
-    /// Makes every running instance call its epoch callback.
-    pub fn tick(&self) {
-        self.code.engine.increment_epoch();
+    /// The checkpoint of a new instance, whose memory may grow to `capacity` bytes.
+    pub fn first_checkpoint(&self, capacity: usize) -> io::Result<Checkpoint> {
+        Checkpoint::new(&self.image, self.placement.clone(), capacity)
+    }
+
+    pub fn ticker(&self) -> Ticker {
+        Ticker(self.code.engine.clone())
     }
 
     /// The part of an instance's memory that is address space for stacks, and no cell's data.
     pub fn stack_bytes(&self) -> usize {
-        layout::DATA_START + self.placement.stack.len()
+        heap::DATA_START + self.placement.stack.len()
     }
 
     /// Fails if C code ran past the stack's end, into the heap.
@@ -156,14 +142,6 @@ impl Engine {
     /// Gives the pages of a deep recursion back to the system.
     pub fn trim_stack(&self, memory: &mut [u8]) {
         let Range { start, end } = self.placement.stack;
-        pages::discard(&mut memory[start + TRIPWIRE..end - WARM_STACK]);
-    }
-}
-
-impl Placement {
-    /// What matters of a memory of `size` bytes while no call is under way: all but the stacks.
-    fn live_ranges(&self, size: usize) -> [Range<usize>; 2] {
-        debug_assert!(self.stack.start.is_multiple_of(PAGE));
-        [layout::DATA_START..self.stack.start, self.stack.end..size]
+        memory_image::discard(&mut memory[start + TRIPWIRE..end - WARM_STACK]);
     }
 }

@@ -2,19 +2,17 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rustix::rand::{GetRandomFlags, getrandom};
-use rustix::time::{ClockId, clock_gettime};
 use wasmtime::{Caller, Func, Result, Store};
 
-use super::Js;
-use crate::host::Host;
+use super::api::{HostState, Js};
 
 const WASI_REALTIME: u32 = 0;
 
 /// The import of this name, if it is one that the system answers.
-pub(super) fn import(store: &mut Store<Host>, name: &str) -> Option<Func> {
+pub(super) fn import(store: &mut Store<impl HostState>, name: &str) -> Option<Func> {
     Some(match name {
         "clock_time_get" => Func::wrap(store, clock_time_get),
         "random_get" => Func::wrap(store, random_get),
@@ -25,7 +23,12 @@ pub(super) fn import(store: &mut Store<Host>, name: &str) -> Option<Func> {
     })
 }
 
-fn clock_time_get(mut caller: Caller<'_, Host>, clock: u32, _: u64, out: u32) -> Result<u32> {
+fn clock_time_get(
+    mut caller: Caller<'_, impl HostState>,
+    clock: u32,
+    _: u64,
+    out: u32,
+) -> Result<u32> {
     let time = match clock {
         WASI_REALTIME => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         _ => caller.data().uptime(),
@@ -34,7 +37,7 @@ fn clock_time_get(mut caller: Caller<'_, Host>, clock: u32, _: u64, out: u32) ->
     Ok(0)
 }
 
-fn random_get(mut caller: Caller<'_, Host>, address: u32, len: u32) -> Result<u32> {
+fn random_get(mut caller: Caller<'_, impl HostState>, address: u32, len: u32) -> Result<u32> {
     fill_random(Js::of(&mut caller).bytes_mut(address, len)?)?;
     Ok(0)
 }
@@ -55,31 +58,4 @@ fn timezone_offset(high: i32, low: u32) -> i32 {
     // SAFETY: both pointers are valid, and the result is null or points to the filled `local`.
     let local = unsafe { libc::localtime_r(&moment, local.as_mut_ptr()).as_ref() };
     local.map_or(0, |local| local.tm_gmtoff as i32)
-}
-
-/// The processor time of the calling thread.
-pub(crate) fn thread_cpu() -> Duration {
-    (clock_gettime(ClockId::ThreadCPUTime).try_into()).unwrap_or_default()
-}
-
-/// Lets another thread read a living thread's processor time.
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadClock(libc::clockid_t);
-
-impl ThreadClock {
-    pub fn current() -> Option<Self> {
-        let mut id = 0;
-        // SAFETY: the calling thread lives, and `id` is writable.
-        let failed = unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut id) };
-        (failed == 0).then_some(Self(id))
-    }
-
-    pub fn read(self) -> Option<Duration> {
-        let mut time = MaybeUninit::uninit();
-        // SAFETY: `time` is writable, and is read only after the call has filled it.
-        let time = unsafe {
-            (libc::clock_gettime(self.0, time.as_mut_ptr()) == 0).then(|| time.assume_init())?
-        };
-        Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-    }
 }

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use oxc_span::Span;
 
+/// The binding through which rewritten code reaches `prelude/scope.js`.
+pub(super) const RUNTIME: &str = "__cellkeep";
+
 #[derive(Debug)]
 pub(super) struct Edit {
     span: Span,

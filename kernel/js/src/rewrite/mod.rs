@@ -8,10 +8,11 @@
 //! Parsing needs up to 48 MiB of stack.
 
 mod edits;
-mod modules;
+mod imports;
 mod nesting;
 mod outline;
 mod statements;
+mod syntax_error;
 #[cfg(test)]
 mod tests;
 
@@ -23,52 +24,14 @@ use oxc_parser::{ParseOptions, Parser};
 use oxc_span::{SourceType, Span};
 use serde::Deserialize;
 
-use self::edits::Edit;
+use self::edits::{Edit, RUNTIME};
 use self::outline::Outline;
 use self::statements::Plan;
-
-/// The binding through which rewritten code reaches `prelude/scope.js`.
-const RUNTIME: &str = "__cellkeep";
+use self::syntax_error::Fault;
+pub(crate) use self::syntax_error::SyntaxError;
 
 /// Source this short cannot nest deeply enough to matter, so it is parsed as it is.
 const SHORT_SOURCE: usize = 1024;
-
-/// Why a cell cannot run.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct SyntaxError {
-    pub(crate) message: String,
-    /// Counted from 1.
-    pub(crate) line: usize,
-    /// Counted from 1, in characters.
-    pub(crate) column: usize,
-}
-
-/// A [`SyntaxError`] at a byte offset.
-#[derive(Debug)]
-struct Fault {
-    message: String,
-    offset: usize,
-}
-
-impl Fault {
-    fn new(message: impl Into<String>, offset: usize) -> Self {
-        Self {
-            message: message.into(),
-            offset,
-        }
-    }
-
-    fn locate(self, code: &str) -> SyntaxError {
-        // An early end of input is shown on the last line that has text.
-        let before = &code[..code.floor_char_boundary(self.offset.min(code.trim_end().len()))];
-        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        SyntaxError {
-            message: self.message,
-            line: before.matches('\n').count() + 1,
-            column: before[line_start..].chars().count() + 1,
-        }
-    }
-}
 
 /// What `declare` in `prelude/scope.js` found out about the names of a cell.
 #[derive(Default, Deserialize)]

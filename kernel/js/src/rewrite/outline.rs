@@ -9,8 +9,8 @@ use oxc_span::Span;
 use oxc_syntax::identifier::{is_identifier_part, is_irregular_whitespace};
 use oxc_syntax::line_terminator::is_line_terminator;
 
-use super::Fault;
 use super::nesting::{Bracket, Nesting, is_keyword};
+use super::syntax_error::Fault;
 
 pub(super) struct Outline {
     /// Has the offsets of the source. It ends early at a literal that never closes.

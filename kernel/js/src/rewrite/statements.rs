@@ -12,8 +12,9 @@ use oxc_ast::ast::{
 use oxc_ast_visit::Visit;
 use oxc_span::{GetSpan, Span};
 
-use super::edits::Edit;
-use super::{Fault, RUNTIME, modules};
+use super::edits::{Edit, RUNTIME};
+use super::imports;
+use super::syntax_error::Fault;
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
@@ -77,9 +78,9 @@ impl Plan {
         let mut first_other = None;
         for statement in &program.body {
             let text = match statement {
-                Statement::ImportDeclaration(import) => modules::link(code, import)?,
-                Statement::ExportAllDeclaration(export) => modules::load(code, &export.source)?,
-                Statement::ExportFromDeclaration(export) => modules::load(code, &export.source)?,
+                Statement::ImportDeclaration(import) => imports::link(code, import)?,
+                Statement::ExportAllDeclaration(export) => imports::load(code, &export.source)?,
+                Statement::ExportFromDeclaration(export) => imports::load(code, &export.source)?,
                 _ => {
                     first_other.get_or_insert(statement.span().start);
                     continue;
@@ -103,7 +104,7 @@ impl Plan {
             _ => None,
         });
         let mut imported = imports
-            .flat_map(|import| modules::bound_names(import))
+            .flat_map(|import| imports::bound_names(import))
             .peekable();
         if imported.peek().is_none() {
             return Ok(());

@@ -5,7 +5,8 @@ use oxc_ast::ast::{
     StringLiteral,
 };
 
-use super::{Fault, RUNTIME};
+use super::edits::RUNTIME;
+use super::syntax_error::Fault;
 
 /// The statement that loads the module and binds what `import` names.
 pub(super) fn link(code: &str, import: &ImportDeclaration<'_>) -> Result<String, Fault> {

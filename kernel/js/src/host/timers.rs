@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::engine::{Value, thread_cpu};
-use crate::promises::Owner;
+use crate::engine::{Owner, Value};
+use crate::threads::cpu_clock::thread_cpu;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {

@@ -8,13 +8,12 @@ use cellkeep_kernel::limits::TEXT_BYTES;
 use cellkeep_kernel::{CellError, Ending};
 use wasmtime::{Result, bail};
 
-use crate::control::Control;
-use crate::engine::{Completion, Js, PromiseState, Value};
+use crate::engine::{Completion, Frame, Owner, PromiseState, Value};
+use crate::host::Js;
+use crate::host::interrupt_state::Killed;
 use crate::prelude::Entries;
-use crate::promises::{self, Owner};
-use crate::traceback::{self, Frame};
-use crate::watch::Killed;
-use crate::{rewrite, tools};
+use crate::threads::cell_control::CellControl;
+use crate::{rewrite, tool_calls, traceback};
 
 /// A rejection may get its handler after an `await`, so strays are reported when the cell ends,
 /// or when this many have piled up.
@@ -27,7 +26,7 @@ const CUT_MARK: &str = "… [cut]";
 const DEADLOCK: &str = "the cell awaits a promise that nothing can settle: no timer or tool call \
                         is pending. Variables are kept.";
 
-/// Why the driver leaves a cell early.
+/// Why the event loop leaves a cell early.
 enum Halt {
     Stopped,
     Trapped(wasmtime::Error),
@@ -41,10 +40,10 @@ impl From<wasmtime::Error> for Halt {
 
 type Step<T> = std::result::Result<T, Halt>;
 
-pub(crate) struct Driver<'a> {
+pub(crate) struct EventLoop<'a> {
     js: Js<'a>,
     entries: Entries,
-    control: Arc<Control>,
+    control: Arc<CellControl>,
     owner: Owner,
     /// References that are freed when the cell ends, however it does.
     held: Vec<Value>,
@@ -52,8 +51,8 @@ pub(crate) struct Driver<'a> {
     has_declared: bool,
 }
 
-impl<'a> Driver<'a> {
-    pub fn new(js: Js<'a>, entries: Entries, control: Arc<Control>, owner: Owner) -> Self {
+impl<'a> EventLoop<'a> {
+    pub fn new(js: Js<'a>, entries: Entries, control: Arc<CellControl>, owner: Owner) -> Self {
         Self {
             js,
             entries,
@@ -149,7 +148,7 @@ impl<'a> Driver<'a> {
                     "[host tool calls cancelled, as the cell did not await them: {open}]\n"
                 );
                 host.print(note.as_bytes());
-                self.held.extend(tools::cancel_all(host));
+                self.held.extend(tool_calls::cancel_all(host));
                 break;
             }
             if !self.deliver_answer(&waker)? {
@@ -166,7 +165,7 @@ impl<'a> Driver<'a> {
         }
         if let Some(cell) = &mut self.js.host().cell {
             cell.sink.set_computing(false);
-            cell.watch.share.rest(deadline);
+            cell.interrupts.share.rest(deadline);
             cell.sink.set_computing(true);
         }
     }
@@ -195,7 +194,8 @@ impl<'a> Driver<'a> {
     /// The event loop.
     fn wait_for(&mut self, promise: Value) -> Step<Option<Completion>> {
         self.js.mark_handled(promise)?;
-        promises::forgive(&mut self.js, promise)?;
+        let forgiven = self.js.host().handles.rejections.remove(promise);
+        self.js.free(forgiven.unwrap_or(Value::UNDEFINED))?;
         let waker = Waker::from(self.control.clone());
         loop {
             self.run_jobs()?;
@@ -239,7 +239,7 @@ impl<'a> Driver<'a> {
     }
 
     fn deliver_answer(&mut self, waker: &Waker) -> Step<bool> {
-        let Some((call, answer)) = tools::take_answered(&mut self.js, waker)? else {
+        let Some((call, answer)) = tool_calls::take_answered(&mut self.js, waker)? else {
             return Ok(false);
         };
         let succeeded = Value::bool(answer.is_ok());
@@ -273,7 +273,7 @@ impl<'a> Driver<'a> {
         }
         self.js.heap().disarm(&job);
         if let Some(cell) = &mut self.js.host().cell {
-            cell.watch.restart_cpu_grace();
+            cell.interrupts.restart_cpu_grace();
         }
         self.js.run_job().map(Some)
     }
@@ -432,7 +432,7 @@ impl<'a> Driver<'a> {
         let host = self.js.host();
         host.owner = owner;
         if let Some(cell) = &mut host.cell {
-            cell.watch.interruptible = interruptible;
+            cell.interrupts.interruptible = interruptible;
         }
     }
 

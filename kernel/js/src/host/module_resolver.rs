@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use cellkeep_sandbox::Files;
 use oxc_resolver::{FileMetadata, FileSystem, ResolveError, ResolveOptions, ResolverGeneric};
 
-use crate::host::Session;
-use crate::natives::Failure;
+use super::file_errors::Failure;
+use super::session::Session;
 
 const MANIFEST_BYTES: u64 = 8 << 20;
 const NOT_FOUND: &str = "ERR_MODULE_NOT_FOUND";

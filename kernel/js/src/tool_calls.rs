@@ -1,65 +1,18 @@
 //! Calls to host tools. None outlives the cell during which it was made.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use cellkeep_kernel::limits::{OPEN_TOOL_CALLS, TOOL_ARGUMENT_BYTES};
 use cellkeep_kernel::{BoxFuture, JsonText};
-use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, future};
 use wasmtime::Result;
 
-use crate::engine::{Js, Value};
-use crate::host::Host;
-use crate::promises::Owner;
+use crate::engine::Value;
+use crate::host::pending_calls::{Answer, Started, ToolCall};
+use crate::host::{Host, Js};
 
 const NAME_BYTES: usize = 1024;
 const UNANSWERED: &str = "The cell ended before the host tool answered. The tool may have run.";
-
-/// The tool's result, or the message of a `ToolError`.
-pub(crate) type Answer = std::result::Result<serde_json::Value, String>;
-
-/// Holds a reference to each of its values.
-#[derive(Clone, Copy)]
-pub(crate) struct ToolCall {
-    pub name: Value,
-    /// JSON text, which waits in the kernel's memory, within its limit, until the call starts.
-    pub arguments: Value,
-    pub settle: Value,
-    pub owner: Owner,
-}
-
-impl ToolCall {
-    pub fn values(self) -> [Value; 3] {
-        [self.name, self.arguments, self.settle]
-    }
-}
-
-/// The calls whose promises are pending.
-pub(crate) type ToolCalls = BTreeMap<u64, ToolCall>;
-
-/// The calls' progress outside the kernel.
-#[derive(Default)]
-pub(crate) struct OpenCalls {
-    started: FuturesUnordered<Started>,
-    waiting: VecDeque<u64>,
-    count: u64,
-}
-
-struct Started {
-    id: u64,
-    answer: BoxFuture<'static, Answer>,
-}
-
-impl Future for Started {
-    type Output = (u64, Answer);
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let id = self.id;
-        self.answer.poll_unpin(context).map(|answer| (id, answer))
-    }
-}
 
 pub(crate) fn call(js: &mut Js<'_>, call: ToolCall) -> Result<()> {
     let host = js.host();

@@ -4,15 +4,16 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::time::Duration;
 
 use cellkeep_kernel::Display;
-use cellkeep_kernel::limits::{DISPLAY_BYTES, DISPLAY_COUNT, DISPLAYS_BYTES, TEXT_BYTES};
-use cellkeep_sandbox::FileError;
+use cellkeep_kernel::limits::TEXT_BYTES;
 use wasmtime::{Caller, Result, format_err};
 
-use crate::engine::{AllocationFailed, Completion, Js, PromiseState, Value};
-use crate::host::{Host, Session};
-use crate::timers::Timer;
-use crate::tools::{self, ToolCall};
-use crate::traceback;
+use crate::engine::{AllocationFailed, Completion, PromiseState, Value};
+use crate::host::file_errors::{Failure, decode};
+use crate::host::pending_calls::ToolCall;
+use crate::host::session::Session;
+use crate::host::timers::Timer;
+use crate::host::{Host, Js};
+use crate::{tool_calls, traceback};
 
 const ARITY: usize = 4;
 /// Longer than any path that the system takes, so a cut path is refused.
@@ -190,35 +191,6 @@ fn count(value: Value) -> Option<u64> {
     value.as_int()?.try_into().ok()
 }
 
-/// What a cell has displayed so far.
-#[derive(Default)]
-pub(crate) struct DisplayBudget {
-    count: usize,
-    bytes: usize,
-    /// The latest reason for dropping one, which is not repeated.
-    refusal: String,
-}
-
-impl DisplayBudget {
-    fn spend(&mut self, bytes: usize) -> std::result::Result<(), String> {
-        if bytes > DISPLAY_BYTES {
-            return Err(format!(
-                "it is larger than {} MiB; write it to a file",
-                DISPLAY_BYTES >> 20
-            ));
-        }
-        if self.count == DISPLAY_COUNT || self.bytes + bytes > DISPLAYS_BYTES {
-            let total = DISPLAYS_BYTES >> 20;
-            return Err(format!(
-                "a cell shows at most {DISPLAY_COUNT}, or {total} MiB"
-            ));
-        }
-        self.count += 1;
-        self.bytes += bytes;
-        Ok(())
-    }
-}
-
 /// Returns false for JSON that cannot be passed on, which is then better shown as text.
 fn display(js: &mut Js<'_>, [mime_type, data, ..]: [Value; ARITY]) -> Result<Completion> {
     let mime_type = js.text(mime_type, 255)?.unwrap_or_default();
@@ -248,24 +220,9 @@ fn phase(js: &mut Js<'_>, [title, ..]: [Value; ARITY]) -> Result<Completion> {
     NOTHING
 }
 
-/// A message, and the `code` that Node would give it.
-pub(crate) struct Failure(pub String, pub &'static str);
-
-impl From<FileError> for Failure {
-    fn from(error: FileError) -> Self {
-        Self(error.to_string(), error.code())
-    }
-}
-
-impl Failure {
-    pub fn into_error(self, js: &mut Js<'_>) -> Result<Value> {
-        js.new_error(&self.0, self.1)
-    }
-}
-
 fn read_file(js: &mut Js<'_>, [path, offset, limit, _]: [Value; ARITY]) -> Result<Completion> {
     let path = js.text(path, PATH_BYTES)?.unwrap_or_default();
-    let control = (js.host().cell.as_ref()).map(|cell| cell.watch.control.clone());
+    let control = (js.host().cell.as_ref()).map(|cell| cell.interrupts.control.clone());
     let is_stopped = || (control.as_ref()).is_some_and(|control| control.stop().is_some());
     let lines = (count(offset).unwrap_or(1), count(limit));
     match read_lines(session(js)?, &path, lines, is_stopped) {
@@ -321,15 +278,6 @@ fn read_lines(
     Ok(text)
 }
 
-/// UTF-8, without the byte order mark that some editors write.
-pub(crate) fn decode(path: &str, mut bytes: Vec<u8>) -> std::result::Result<String, Failure> {
-    if bytes.starts_with("\u{feff}".as_bytes()) {
-        bytes.drain(..3);
-    }
-    String::from_utf8(bytes)
-        .map_err(|error| Failure(format!("{path} is not UTF-8 text: {error}"), "EILSEQ"))
-}
-
 fn write_file(js: &mut Js<'_>, [path, text, append, _]: [Value; ARITY]) -> Result<Completion> {
     let path = js.text(path, PATH_BYTES)?.unwrap_or_default();
     let written = js.with_bytes(text, |bytes, host| {
@@ -368,5 +316,5 @@ fn call_tool(js: &mut Js<'_>, [name, arguments, settle, _]: [Value; ARITY]) -> R
         settle: js.duplicate(settle),
         owner: js.host().owner,
     };
-    tools::call(js, call).and(NOTHING)
+    tool_calls::call(js, call).and(NOTHING)
 }

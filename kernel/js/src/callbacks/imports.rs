@@ -1,133 +1,23 @@
 //! ES modules from the workspace and its packages.
-//!
-//! The engine never forgets a module, so one that changed is loaded again under a new name.
 
-mod resolver;
-
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use serde::de::IgnoredAny;
 use wasmtime::{Caller, Result, format_err};
 
-pub(crate) use resolver::Resolver;
-
-use crate::engine::layout::Evaluation;
-use crate::engine::{Completion, Js, Value};
-use crate::host::{Host, Session};
-use crate::natives::{self, Failure};
+use crate::engine::{Completion, Evaluation, Value};
+use crate::host::file_errors::Failure;
+use crate::host::module_resolver::Resolver;
+use crate::host::module_versions::{Loaded, digest, read};
+use crate::host::{Host, Js};
 use crate::prelude;
-use crate::promises::Owner;
-
-/// Shared with the checkpoint until either changes.
-#[derive(Default, Clone)]
-pub(crate) struct Modules(Arc<Registry>);
-
-#[derive(Default, Clone)]
-struct Registry {
-    files: HashMap<PathBuf, Module>,
-    /// The file and version behind each name that the engine knows.
-    names: HashMap<String, (PathBuf, u32)>,
-}
-
-/// The latest version of a file.
-#[derive(Default, Clone)]
-struct Module {
-    version: u32,
-    loaded: Option<Loaded>,
-    /// The version of each file that it was linked to.
-    imports: HashMap<PathBuf, u32>,
-}
-
-#[derive(Clone, Copy)]
-struct Loaded {
-    digest: u64,
-    address: u32,
-    owner: Owner,
-}
-
-fn digest(source: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(source)
-}
-
-fn read(session: &Session, path: &Path) -> std::result::Result<String, Failure> {
-    let bytes = session.files.read(path, session.max_file_bytes())?;
-    natives::decode(&path.to_string_lossy(), bytes)
-}
-
-impl Modules {
-    /// The source behind a name, while the file still holds it.
-    pub fn source(&self, session: &Session, name: &str) -> Option<String> {
-        let (path, version) = self.0.names.get(name)?;
-        let module = (self.0.files.get(path)).filter(|module| module.version == *version)?;
-        let source = read(session, path).ok()?;
-        (module.loaded?.digest == digest(&source)).then_some(source)
-    }
-
-    fn edit(&mut self) -> &mut Registry {
-        Arc::make_mut(&mut self.0)
-    }
-
-    /// The name of the latest version of `path`, noted as an import of the module `importer`.
-    fn link(&mut self, importer: &str, path: PathBuf) -> String {
-        let registry = self.edit();
-        let version = registry.files.entry(path.clone()).or_default().version;
-        if let Some((importer, importer_version)) = registry.names.get(importer)
-            && let Some(importer) = registry.files.get_mut(importer)
-            && importer.version == *importer_version
-        {
-            importer.imports.insert(path.clone(), version);
-        }
-        let name = match version {
-            0 => path.display().to_string(),
-            _ => format!("{}?v={version}", path.display()),
-        };
-        registry.names.insert(name.clone(), (path, version));
-        name
-    }
-
-    /// `root` and all that it imports, however indirectly.
-    fn graph(&self, root: &Path) -> Vec<PathBuf> {
-        let mut seen = HashSet::from([root]);
-        let mut unvisited = vec![root];
-        while let Some(path) = unvisited.pop() {
-            let imports = self
-                .0
-                .files
-                .get(path)
-                .into_iter()
-                .flat_map(|it| &it.imports);
-            unvisited
-                .extend((imports.map(|(path, _)| path.as_path())).filter(|it| seen.insert(it)));
-        }
-        seen.into_iter().map(Path::to_owned).collect()
-    }
-
-    fn retire(&mut self, path: &Path) {
-        if let Some(module) = self.edit().files.get_mut(path) {
-            *module = Module {
-                version: module.version + 1,
-                ..Module::default()
-            };
-        }
-    }
-
-    fn imports_retired(&self, path: &Path) -> bool {
-        let files = &self.0.files;
-        (files.get(path).into_iter().flat_map(|it| &it.imports))
-            .any(|(path, version)| files.get(path).is_some_and(|it| it.version != *version))
-    }
-}
 
 /// Retires each module under `root` that changed, threw, or was stopped half way, and then those
 /// that import one.
 fn refresh(js: &mut Js<'_>, root: &Path) {
     let graph = js.host().handles.modules.graph(root);
     for path in &graph {
-        let Some(loaded) = (js.host().handles.modules.0.files.get(path)).and_then(|it| it.loaded)
-        else {
+        let Some(loaded) = js.host().handles.modules.loaded(path) else {
             continue;
         };
         let evaluation = js.heap().evaluation(loaded.address);
@@ -160,7 +50,7 @@ pub(crate) fn on_resolve(
     let (Some(session), Some(cell)) = (&host.session, &mut host.cell) else {
         return js.new_c_string(&prelude::resolve(&importer, &specifier));
     };
-    let file = (host.handles.modules.0.names.get(&importer)).map(|(path, _)| path.as_path());
+    let file = host.handles.modules.path(&importer);
     let is_from_cell = file.is_none();
     if is_from_cell {
         cell.resolver = None;
@@ -202,8 +92,8 @@ pub(crate) fn on_load(
 
 fn load(js: &mut Js<'_>, name: &str) -> Result<Completion> {
     let host = js.host();
-    let (session, (path, _)) = (host.session.as_ref())
-        .zip(host.handles.modules.0.names.get(name).cloned())
+    let (session, path) = (host.session.as_ref())
+        .zip(host.handles.modules.path(name).map(Path::to_owned))
         .ok_or_else(|| format_err!("{name} was never resolved"))?;
     let source = match read(session, &path) {
         Ok(source) => source,
@@ -222,8 +112,7 @@ fn load(js: &mut Js<'_>, name: &str) -> Result<Completion> {
         address: compiled.map_or(0, Value::address),
         owner: js.host().owner,
     };
-    let files = &mut js.host().handles.modules.edit().files;
-    files.entry(path).or_default().loaded = Some(loaded);
+    js.host().handles.modules.set_loaded(path, loaded);
     Ok(compiled)
 }
 

@@ -1,66 +1,22 @@
 //! Frames as text, with their source lines and without the prelude's own.
 
-use std::collections::VecDeque;
+mod spinning_loop;
+
 use std::fmt::Write;
 use std::sync::Arc;
 
-use crate::engine::Js;
-use crate::host::Host;
-use crate::{loops, prelude};
+use crate::engine::{Frame, TOP_LEVEL};
+use crate::host::{Host, Js};
+use crate::prelude;
 
 const SHOWN_FRAMES: usize = 30;
 const SHOWN_COLUMNS: usize = 200;
-const KEPT_SOURCES: usize = 1000;
-const KEPT_SOURCE_BYTES: usize = 1 << 20;
-/// What the engine calls a script's top level.
-const TOP_LEVEL: &str = "<eval>";
-
-/// Lines and columns count from 1.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Frame {
-    pub function: String,
-    pub file: String,
-    pub line: u32,
-    pub column: u32,
-}
-
-impl Frame {
-    pub fn is_top_level(&self) -> bool {
-        self.function == TOP_LEVEL
-    }
-
-    fn is_ours(&self) -> bool {
-        self.file.starts_with(prelude::SCHEME)
-    }
-}
-
-/// The code of the latest cells, newest last.
-#[derive(Default)]
-pub(crate) struct Sources {
-    cells: VecDeque<(String, Arc<str>)>,
-    bytes: usize,
-}
-
-impl Sources {
-    pub fn add(&mut self, file: &str, code: Arc<str>) {
-        // A cell that defined no function cannot appear in a later cell's frames.
-        let is_spent = |(_, code): &mut (String, Arc<str>)| !code.contains(['{', '>']);
-        let mut dropped = self.cells.pop_back_if(is_spent).map_or(0, |it| it.1.len());
-        while (self.cells.len() >= KEPT_SOURCES || self.bytes - dropped > KEPT_SOURCE_BYTES)
-            && let Some((_, oldest)) = self.cells.pop_front()
-        {
-            dropped += oldest.len();
-        }
-        self.bytes = self.bytes - dropped + code.len();
-        self.cells.push_back((file.to_owned(), code));
-    }
-}
 
 fn source(host: &Host, file: &str) -> Option<Arc<str>> {
-    match (host.sources.cells.iter()).rfind(|(name, _)| name == file) {
-        Some((_, code)) => Some(code.clone()),
-        None => (host.handles.modules.source(host.session.as_ref()?, file)).map(Arc::from),
-    }
+    let of_module = || host.handles.modules.source(host.session.as_ref()?, file);
+    host.sources
+        .get(file)
+        .or_else(|| of_module().map(Arc::from))
 }
 
 /// The frames of an error's `stack` that have a position.
@@ -83,7 +39,10 @@ pub(crate) fn parse(stack: &str) -> impl Iterator<Item = Frame> {
 
 /// Each frame begins with a line break, to follow a heading.
 pub(crate) fn render(host: &Host, frames: impl IntoIterator<Item = Frame>) -> String {
-    let frames: Vec<Frame> = (frames.into_iter().filter(|it| !it.is_ours())).collect();
+    let frames: Vec<Frame> = (frames
+        .into_iter()
+        .filter(|it| !it.file.starts_with(prelude::SCHEME)))
+    .collect();
     let runs: Vec<&[Frame]> = frames.chunk_by(Frame::eq).collect();
     let mut text = String::new();
     for (index, run) in runs.iter().enumerate() {
@@ -144,7 +103,7 @@ pub(crate) fn running_stack(js: &mut Js<'_>, is_looping: bool) -> String {
         && let Some(frame) = frames.first_mut()
         && let Some(code) = source(js.host(), &frame.file)
     {
-        loops::move_into_loop(frame, &code);
+        spinning_loop::move_into_loop(frame, &code);
     }
     let mut text = render(js.host(), frames);
     if text.is_empty() {
@@ -177,22 +136,5 @@ mod tests {
             (TOP_LEVEL.to_owned(), "<cell c1>".to_owned(), 1, 2),
         ];
         assert_eq!(found, wanted);
-    }
-
-    #[test]
-    fn sources_stay_within_their_bounds() {
-        let mut sources = Sources::default();
-        for _ in 0..5000 {
-            sources.add("plain", "1 + 1".into());
-        }
-        assert_eq!((sources.cells.len(), sources.bytes), (1, 5));
-        for _ in 0..5000 {
-            sources.add("function", "() => 1".into());
-        }
-        assert_eq!(sources.cells.len(), KEPT_SOURCES);
-        for _ in 0..10 {
-            sources.add("large", "{".repeat(KEPT_SOURCE_BYTES).into());
-        }
-        assert_eq!(sources.bytes, 2 * KEPT_SOURCE_BYTES);
     }
 }

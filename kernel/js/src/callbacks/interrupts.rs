@@ -3,85 +3,38 @@
 //! The engine polls at jumps and calls, where it can throw an uncatchable error and keep its state.
 //! wasmtime checks the epoch everywhere, even inside a built-in function, but can only trap.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use wasmtime::{Caller, Result, StoreContextMut, UpdateDeadline, bail};
 
-use crate::control::{Control, Stop};
-use crate::cores::Share;
-use crate::engine::layout::Sample;
-use crate::engine::{Js, thread_cpu};
-use crate::host::Host;
+use crate::host::interrupt_state::Killed;
+use crate::host::{Host, Js};
 use crate::traceback;
 
-/// On a loaded machine the grace can pass before the cell gets a processor. It is owed this much
-/// processor time too.
-const GRACE_CPU: Duration = Duration::from_millis(10);
 /// Looks at a running cell before its stack is reported.
 const SAMPLES: usize = 3;
-
-/// The trap of a cell that outlasted its grace.
-#[derive(Debug, thiserror::Error)]
-#[error("the cell was killed")]
-pub(crate) struct Killed;
-
-pub(crate) struct Watch {
-    pub control: Arc<Control>,
-    pub share: Share,
-    /// False while the host's own bookkeeping runs, which must finish.
-    pub interruptible: bool,
-    /// An earlier cell's work would not yield to this cell's stop, and was ended too.
-    pub ended_earlier_work: bool,
-    /// The thread's processor time when the stop was first seen.
-    cpu_at_stop: Option<Duration>,
-    samples: Vec<Sample>,
-}
-
-impl Watch {
-    pub fn new(control: Arc<Control>) -> Self {
-        Self {
-            share: Share::new(control.clone()),
-            control,
-            interruptible: false,
-            ended_earlier_work: false,
-            cpu_at_stop: None,
-            samples: Vec::new(),
-        }
-    }
-
-    /// Time spent on the host's bookkeeping is not the cell's.
-    pub fn restart_cpu_grace(&mut self) {
-        self.cpu_at_stop = None;
-    }
-
-    /// Whether one in `parts` of the grace is spent.
-    fn has_spent(&mut self, stop: Stop, parts: u32) -> bool {
-        let cpu = thread_cpu();
-        let used = cpu.saturating_sub(*self.cpu_at_stop.get_or_insert(cpu));
-        stop.asked.elapsed() >= stop.grace / parts && used >= stop.grace.min(GRACE_CPU) / parts
-    }
-}
 
 /// The engine's interrupt handler: 1 interrupts.
 pub(crate) fn on_poll(mut caller: Caller<'_, Host>, _context: u32, _opaque: u32) -> u32 {
     let mut js = Js::of(&mut caller);
     pace_collector(&mut js);
     let host = js.host();
-    let Some(cell) = host.cell.as_mut().filter(|cell| cell.watch.interruptible) else {
+    let Some(cell) = host
+        .cell
+        .as_mut()
+        .filter(|cell| cell.interrupts.interruptible)
+    else {
         return 0;
     };
-    let Some(stop) = cell.watch.control.stop() else {
-        cell.watch.share.take_turns();
+    let Some(stop) = cell.interrupts.control.stop() else {
+        cell.interrupts.share.take_turns();
         return 0;
     };
     if host.owner != cell.owner && !host.ended.contains(&host.owner) {
         // An earlier cell's callback may finish. If it does not, it would hang every later cell.
-        if !cell.watch.has_spent(stop, 2) {
+        if !cell.interrupts.has_spent(stop, 2) {
             return 0;
         }
         host.ended.insert(host.owner);
-        cell.watch.ended_earlier_work = true;
+        cell.interrupts.ended_earlier_work = true;
     }
     // A few built-in functions swallow the error: throw it again until it gets out.
     js.heap().poll_soon();
@@ -99,13 +52,13 @@ pub(crate) fn pace_collector(js: &mut Js<'_>) {
 /// wasmtime's epoch callback. The epoch moves only while some cell has a request to heed.
 pub(crate) fn on_tick(mut store: StoreContextMut<'_, Host>) -> Result<UpdateDeadline> {
     if let Some(cell) = &mut store.data_mut().cell {
-        let watch = &mut cell.watch;
-        if watch.control.is_abandoned() {
+        let state = &mut cell.interrupts;
+        if state.control.is_abandoned() {
             bail!(Killed);
         }
-        if watch.interruptible {
-            let (stop, wants_stack) = (watch.control.stop(), watch.control.wants_stack());
-            if stop.is_some_and(|stop| watch.has_spent(stop, 1)) {
+        if state.interruptible {
+            let (stop, wants_stack) = (state.control.stop(), state.control.wants_stack());
+            if stop.is_some_and(|stop| state.has_spent(stop, 1)) {
                 bail!(Killed);
             }
             let mut js = Js::of(&mut store);
@@ -127,12 +80,12 @@ fn sample_stack(js: &mut Js<'_>) {
     let Some(cell) = &mut js.host().cell else {
         return;
     };
-    cell.watch.samples.push(sample);
-    if cell.watch.samples.len() < SAMPLES {
+    cell.interrupts.samples.push(sample);
+    if cell.interrupts.samples.len() < SAMPLES {
         return;
     }
-    let samples = std::mem::take(&mut cell.watch.samples);
-    let control = cell.watch.control.clone();
+    let samples = std::mem::take(&mut cell.interrupts.samples);
+    let control = cell.interrupts.control.clone();
     let is_looping = sample.position.is_some()
         && samples
             .iter()

@@ -6,8 +6,8 @@ use oxc_ast::ast::Expression;
 use oxc_ast_visit::{Visit, walk};
 use oxc_span::{GetSpan, Span};
 
+use crate::engine::Frame;
 use crate::rewrite;
-use crate::traceback::Frame;
 
 /// The parser builds chains of operators and members without recursion, so to any depth.
 const MAX_DEPTH: usize = 200;

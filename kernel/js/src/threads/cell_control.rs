@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use crate::engine::Engine;
-use crate::pool;
+use super::pool;
+use crate::engine::Ticker;
 
 const TICK: Duration = Duration::from_millis(4);
 /// A cell that is still being parsed, or waits for its checkpoint, has no stack to show.
@@ -21,8 +21,8 @@ pub(crate) struct Stop {
     pub grace: Duration,
 }
 
-#[derive(Default)]
-pub(crate) struct Control {
+pub(crate) struct CellControl {
+    ticker: Ticker,
     stop: OnceLock<Stop>,
     abandoned: AtomicBool,
     state: Mutex<State>,
@@ -37,49 +37,59 @@ struct State {
     peeks: Vec<(Instant, oneshot::Sender<String>)>,
 }
 
-impl Control {
-    pub fn ask_to_stop(self: &Arc<Self>, engine: &Arc<Engine>, grace: Duration) {
+impl CellControl {
+    pub fn new(ticker: Ticker) -> Self {
+        Self {
+            ticker,
+            stop: OnceLock::new(),
+            abandoned: AtomicBool::new(false),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
+    }
+
+    pub fn ask_to_stop(self: &Arc<Self>, grace: Duration) {
         let asked = Instant::now();
         self.stop.get_or_init(|| Stop { asked, grace });
-        self.alert(engine);
+        self.alert();
     }
 
     /// Ends the cell at once, because nobody wants its kernel any more.
-    pub fn abandon(self: &Arc<Self>, engine: &Arc<Engine>) {
+    pub fn abandon(self: &Arc<Self>) {
         self.abandoned.store(true, Ordering::Release);
-        self.ask_to_stop(engine, Duration::ZERO);
+        self.ask_to_stop(Duration::ZERO);
     }
 
-    pub fn ask_for_stack(self: &Arc<Self>, engine: &Arc<Engine>) -> oneshot::Receiver<String> {
+    pub fn ask_for_stack(self: &Arc<Self>) -> oneshot::Receiver<String> {
         let (reply, stack) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.finished {
             state.peeks.push((Instant::now(), reply));
         }
         drop(state);
-        self.alert(engine);
+        self.alert();
         stack
     }
 
     /// Wakes a cell that waits, and ticks for one that runs until it has heeded every request.
-    fn alert(self: &Arc<Self>, engine: &Arc<Engine>) {
+    fn alert(self: &Arc<Self>) {
         self.wake_by_ref();
         let mut state = self.state.lock();
         if state.finished {
             return;
         }
-        engine.tick();
+        self.ticker.tick();
         if !state.ticking {
-            let (control, engine) = (self.clone(), engine.clone());
-            state.ticking = pool::submit(move || control.keep_ticking(&engine)).is_ok();
+            let control = self.clone();
+            state.ticking = pool::submit(move || control.keep_ticking()).is_ok();
         }
     }
 
-    fn keep_ticking(&self, engine: &Engine) {
+    fn keep_ticking(&self) {
         let mut state = self.state.lock();
         while !state.finished && (self.stop.get().is_some() || !state.peeks.is_empty()) {
             if self.changed.wait_for(&mut state, TICK).timed_out() {
-                engine.tick();
+                self.ticker.tick();
             }
             (state.peeks).retain(|(asked, _)| asked.elapsed() < PEEK_PATIENCE);
         }
@@ -127,7 +137,7 @@ impl Control {
     }
 }
 
-impl Wake for Control {
+impl Wake for CellControl {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }

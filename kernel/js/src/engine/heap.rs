@@ -6,9 +6,9 @@
 
 use std::iter::successors;
 
-use super::{Slot, Value};
-use crate::promises::Owner;
-use crate::traceback::Frame;
+use super::frame::Frame;
+use super::owner::Owner;
+use super::value::Value;
 
 /// Entries of the main module's own function table.
 pub(super) const TABLE_SIZE: u32 = 533;
@@ -85,6 +85,18 @@ pub(super) fn word(memory: &[u8], address: u32) -> Option<u32> {
 pub(super) fn seed_random(memory: &mut [u8], context: u32, seed: u64) {
     // The generator never leaves a state of zero.
     Heap::new(memory, 0, context).set(context, CONTEXT_RANDOM, &(seed | 1).to_le_bytes());
+}
+
+/// A host function that C code can call, by its place in the function table.
+#[derive(Clone, Copy)]
+pub(super) enum Slot {
+    Native = TABLE_SIZE as isize,
+    Interrupt,
+    PromiseEvent,
+    Rejection,
+    ResolveModule,
+    LoadModule,
+    EmptyJob,
 }
 
 /// The first job of the microtask queue.

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::control::Control;
+use super::cell_control::CellControl;
 
 const SLICE: Duration = Duration::from_millis(20);
 /// A cell inside a built-in function cannot give its processor back, so its claim runs out.
@@ -25,12 +25,12 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
 });
 
 struct Queue {
-    running: Vec<(Arc<Control>, Instant)>,
-    waiting: VecDeque<Arc<Control>>,
+    running: Vec<(Arc<CellControl>, Instant)>,
+    waiting: VecDeque<Arc<CellControl>>,
 }
 
 impl Queue {
-    fn leave(&mut self, cell: &Arc<Control>) {
+    fn leave(&mut self, cell: &Arc<CellControl>) {
         self.running.retain(|(other, _)| !Arc::ptr_eq(other, cell));
         self.waiting.retain(|other| !Arc::ptr_eq(other, cell));
     }
@@ -48,13 +48,13 @@ impl Queue {
 
 /// One cell's share.
 pub(crate) struct Share {
-    cell: Arc<Control>,
+    cell: Arc<CellControl>,
     slice_start: Instant,
     has_claim: bool,
 }
 
 impl Share {
-    pub fn new(cell: Arc<Control>) -> Self {
+    pub fn new(cell: Arc<CellControl>) -> Self {
         Self {
             cell,
             slice_start: Instant::now(),
@@ -84,7 +84,7 @@ impl Share {
         self.slice_start = Instant::now();
     }
 
-    /// Blocks as [`Control::wait`] does, with the processor given back meanwhile.
+    /// Blocks as [`CellControl::wait`] does, with the processor given back meanwhile.
     pub fn rest(&mut self, deadline: Option<Instant>) {
         self.give_back();
         self.cell.wait(deadline);

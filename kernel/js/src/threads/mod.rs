@@ -1,0 +1,6 @@
+//! The threads that cells run on, and how other threads reach them.
+
+pub(crate) mod cell_control;
+pub(crate) mod cpu_clock;
+pub(crate) mod pool;
+pub(crate) mod time_slices;
