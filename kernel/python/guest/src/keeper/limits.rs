@@ -24,6 +24,8 @@ const ALERT: Duration = Duration::from_millis(200);
 /// An old checkpoint on its way out, and the process that forks the next.
 const PASSING_PROCESSES: usize = 2;
 
+/// `RLIMIT_DATA` leaves the stack out, and CPython 3.14 fills it to free deeply nested data.
+const STACK_BYTES: u64 = 8 << 20;
 /// This near to `RLIMIT_DATA`, CPython cannot get another arena.
 const BRIM_BYTES: u64 = 1280 * 1024;
 /// The processor time that a cell may spend there before it gets the reserve, and is killed.
@@ -141,7 +143,7 @@ impl Watch {
         }
         let parked = checkpoint.map(Memory::of).unwrap_or_default();
         let total = parked.share + live.iter().map(|p| Memory::of(p).share).sum::<u64>();
-        if total.saturating_sub(parked.private) > self.memory_bytes {
+        if total.saturating_sub(parked.private + STACK_BYTES) > self.memory_bytes {
             Finding::Over(DeathCause::MemoryLimit)
         } else if total > self.memory_bytes && parked.private > self.memory_bytes / 8 {
             // A cheap checkpoint stays: a cell this near the limit is likely to need it.
