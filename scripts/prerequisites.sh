@@ -10,10 +10,23 @@ need cc "Install a C compiler; on Debian, apt-get install build-essential."
 need npm "Install Node.js 20 or newer with npm; on Debian, apt-get install npm."
 need python3 "Install Python; on Debian, apt-get install python3 python3-venv."
 
+# What the scripts fetch for themselves.
+# shellcheck disable=SC2034
+tools=$(realpath -m "${CARGO_TARGET_DIR:-target}")/tools
+
 make_venv() {
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         { echo "The tests and benchmarks need python3 to be 3.11 or newer." >&2; exit 1; }
     [ -x "$1/bin/pip" ] || python3 -m venv "$1" ||
         { echo "Cannot make a venv; on Debian, apt-get install python3-venv." >&2; exit 1; }
     "$1/bin/pip" install --quiet --requirement "$2"
+}
+
+# make_conda_env FOLDER PACKAGE...: does nothing if FOLDER already holds just these packages.
+make_conda_env() {
+    [ "$(cat "$1/.packages" 2>/dev/null)" != "${*:2}" ] || return 0
+    need micromamba "It installs ${*:2} from conda-forge; see https://mamba.readthedocs.io."
+    rm -rf "$1"
+    micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+    echo "${*:2}" >"$1/.packages"
 }

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import sys
@@ -12,7 +13,9 @@ pytest_plugins = [
     "support.agents",
     "support.daemon",
     "support.python_client",
+    "support.ray_driver",
     "support.runs",
+    "support.selection",
 ]
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,11 +30,25 @@ def binary():
 
 
 @pytest.fixture(scope="session")
-def cache_home(binary):
-    """Kept between runs, since a debug build compiles the JavaScript engine slowly."""
-    folder = Path(os.environ.get("CELLKEEP_TEST_CACHE", ROOT / "target/test-cache"))
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def cache_home(binary, tmp_path_factory):
+    """This process's own copy of a filled cache.
+
+    A debug build compiles the JavaScript engine slowly, so one process does it, for later runs too.
+    """
+    kept = Path(os.environ.get("CELLKEEP_TEST_CACHE", ROOT / "target/test-cache"))
+    kept.mkdir(parents=True, exist_ok=True)
+    own = tmp_path_factory.mktemp("cache")
+    with open(kept / "lock", "w") as lock, tempfile.TemporaryDirectory(prefix="ck") as home:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        variables = {"HOME": home, "XDG_CACHE_HOME": str(kept.resolve())}
+        command = [binary, "serve", "--stdio", "--sandbox", "off"]
+        manager = PrivateManager(command, env=variables, cwd=home)
+        try:
+            assert manager.js("1")["value"] == "1"
+        finally:
+            manager.close()
+        shutil.copytree(kept / "cellkeep", own / "cellkeep", ignore=shutil.ignore_patterns(".tmp*"))
+    return own
 
 
 @pytest.fixture

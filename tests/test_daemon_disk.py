@@ -138,6 +138,7 @@ def test_deep_temporary_folders_go_with_few_descriptors_and_no_link_is_followed(
     assert (workspace / "precious").exists()
 
 
+@pytest.mark.namespaces
 def test_a_daemon_starts_on_a_disk_that_its_dead_forerunners_cell_filled(cli, small_disk):
     daemon = cli.serve()
     settled(cli.connect(), "1")
@@ -150,6 +151,7 @@ def test_a_daemon_starts_on_a_disk_that_its_dead_forerunners_cell_filled(cli, sm
     assert seqs(cli) == [1]
 
 
+@pytest.mark.namespaces
 def test_the_reserve_takes_notices_on_a_full_disk(cli, small_disk):
     daemon = cli.serve()
     client = cli.connect()
@@ -162,6 +164,7 @@ def test_the_reserve_takes_notices_on_a_full_disk(cli, small_disk):
 
 
 @pytest.mark.parametrize("ending", ["shutdown", "kill"])
+@pytest.mark.namespaces
 def test_a_notice_beyond_the_reserve_is_reported_and_keeps_its_number(cli, small_disk, ending):
     daemon = cli.serve()
     client = cli.connect()

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support.client import PATIENCE
 from support.daemon import ASLEEP
 
@@ -101,6 +102,7 @@ def until_killed(caller, *arguments):
         caller(*arguments)
 
 
+@pytest.mark.slow
 def test_a_hundred_kills_lose_and_renumber_no_notice(cli):
     chance, ledger = random.Random(SEED), Ledger()
     cli.eval("1", "-l", "js")

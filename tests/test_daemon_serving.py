@@ -57,7 +57,7 @@ except ConnectionError:
 """
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be a second user")
+@pytest.mark.root
 def test_another_user_is_refused_even_when_the_modes_let_them_in(cli):
     daemon = cli.serve()
     for path in (cli.state_dir.parent, cli.state_dir, cli.socket):

@@ -11,6 +11,7 @@ ROWS = {
 
 
 @pytest.mark.parametrize(("kind", "language"), [("daemon", "py"), ("private", "js")])
+@pytest.mark.slow
 def test_unread_json_displays_are_never_parsed_and_arrive_whole(cli, serve, kind, language):
     if kind == "daemon":
         pid, client = cli.serve().pid, cli.connect()
@@ -32,6 +33,7 @@ def test_unread_json_displays_are_never_parsed_and_arrive_whole(cli, serve, kind
     assert status_kib(pid, "VmHWM") - before < 45 * 1024
 
 
+@pytest.mark.slow
 def test_a_restarted_daemon_does_not_parse_stored_displays(cli):
     before = status_kib(cli.serve().pid, "VmHWM")
     client = cli.connect()
@@ -44,6 +46,7 @@ def test_a_restarted_daemon_does_not_parse_stored_displays(cli):
     assert status_kib(pid, "VmHWM") - before < 45 * 1024
 
 
+@pytest.mark.slow
 def test_all_sessions_share_one_limit_and_only_acknowledged_displays_make_room(serve):
     client = serve()
     show = """

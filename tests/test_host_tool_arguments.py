@@ -12,6 +12,7 @@ def calls(manager):
 
 
 @pytest.mark.parametrize(("language", "schema"), [("js", {}), ("py", LISTS)])
+@pytest.mark.slow
 def test_open_calls_hold_no_tree_of_their_arguments(manager, language, schema):
     run = getattr(manager, language)
     manager.open(tools=[{"name": "slow", "inputSchema": schema}])
@@ -30,6 +31,7 @@ def test_open_calls_hold_no_tree_of_their_arguments(manager, language, schema):
     assert status_kib(manager.process.pid, "RssAnon") - before < 40 * 1024
 
 
+@pytest.mark.slow
 def test_a_cell_has_a_total_for_its_open_calls_and_an_answer_frees_its_share(manager):
     manager.open(tools=[{"name": "slow"}])
     code = """

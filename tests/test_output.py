@@ -53,6 +53,7 @@ FLOODS = {
 
 
 @pytest.mark.parametrize("language", FLOODS)
+@pytest.mark.slow
 def test_a_hundred_megabytes_grow_the_manager_little_and_it_answers_meanwhile(manager, language):
     getattr(manager, language)("1")
     # Compiling the JavaScript engine may have set an earlier peak.

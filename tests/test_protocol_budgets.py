@@ -27,6 +27,7 @@ def bare_connection(cli, requests):
 
 
 @pytest.mark.parametrize("method", ["output", "wait"])
+@pytest.mark.slow
 def test_unread_answers_stay_within_the_budget_and_all_come_later(cli, method):
     daemon = cli.serve()
     client = cli.connect()

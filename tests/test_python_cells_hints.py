@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hosts.fixtures import HAS_NAMESPACES, LEVELS, SYSTEM_PYTHON
+from hosts.fixtures import LEVELS, SYSTEM_PYTHON
 from support.client import Refusal
 from support.python_kernel import value
 
@@ -101,25 +101,28 @@ def test_a_commit_carries_the_users_own_name_and_address(serve, workspace, tmp_p
     assert author == 'Zoë "Z" Test <work@example.com>'
 
 
-if HAS_NAMESPACES:
+@pytest.mark.namespaces
+def test_the_cells_own_dead_server_is_not_blamed_on_the_network(manager):
+    advice = hint(manager, "import socket; socket.create_connection(('localhost', 8000))")
+    assert advice.startswith("nothing listens") and "network is off" not in advice
 
-    def test_the_cells_own_dead_server_is_not_blamed_on_the_network(manager):
-        advice = hint(manager, "import socket; socket.create_connection(('localhost', 8000))")
-        assert advice.startswith("nothing listens") and "network is off" not in advice
 
-    @pytest.mark.parametrize("command", ["config a.b c", "remote add a b", "branch -m other"])
-    def test_a_change_to_gits_config_is_explained(manager, workspace, command):
-        git("init", "-q", cwd=workspace)
-        assert "keeps .git/config read-only" in manager.py(f"!git {command}")["output"]
-        cell = manager.py("!git config --global a.b c && git config a.b")
-        assert cell["output"] == "c\n"
+@pytest.mark.namespaces
+@pytest.mark.parametrize("command", ["config a.b c", "remote add a b", "branch -m other"])
+def test_a_change_to_gits_config_is_explained(manager, workspace, command):
+    git("init", "-q", cwd=workspace)
+    assert "keeps .git/config read-only" in manager.py(f"!git {command}")["output"]
+    cell = manager.py("!git config --global a.b c && git config a.b")
+    assert cell["output"] == "c\n"
 
-    def test_under_strict_tmp_is_the_sessions_own(serve, tmp_path):
-        manager = serve("--python", SYSTEM_PYTHON)
-        name = f"/tmp/{tmp_path.parent.name}-{tmp_path.name}"
-        value(manager, f"write('{name}', 'mine')")
-        assert manager.js(f"await read('{name}')")["value"] == "'mine'"
-        assert value(manager, f"read('{name}')", reset=True) == "'mine'"
-        assert not Path(name).exists()
-        other = manager.py(f"read('{name}')", session="other")
-        assert "/tmp is this session's own" in other["error"]["message"]
+
+@pytest.mark.namespaces
+def test_under_strict_tmp_is_the_sessions_own(serve, tmp_path):
+    manager = serve("--python", SYSTEM_PYTHON)
+    name = f"/tmp/{tmp_path.parent.name}-{tmp_path.name}"
+    value(manager, f"write('{name}', 'mine')")
+    assert manager.js(f"await read('{name}')")["value"] == "'mine'"
+    assert value(manager, f"read('{name}')", reset=True) == "'mine'"
+    assert not Path(name).exists()
+    other = manager.py(f"read('{name}')", session="other")
+    assert "/tmp is this session's own" in other["error"]["message"]

@@ -4,7 +4,7 @@ import errno
 from textwrap import dedent
 
 import pytest
-from hosts.fixtures import HAS_NAMESPACES, LEVELS, RESTRICT
+from hosts.fixtures import LEVELS, RESTRICT
 from support.client import eventually
 from support.processes import descendants, status_kib
 from support.python_kernel import crash, keepers, kernel_pid, value
@@ -90,19 +90,18 @@ def test_where_the_host_forbids_tracing_the_first_thread_says_so(serve):
     assert "ptrace" in crash(manager, expect="lost")["interruptNote"]
 
 
-if HAS_NAMESPACES:
-
-    def test_the_cell_that_opens_a_gpu_says_so_itself(serve, workspace):
-        (workspace / "dev").mkdir()
-        (workspace / "dev/nvidia0").touch()
-        as_gpu = 'mount --bind /dev/null dev/nvidia0 && exec "$@"'
-        manager = serve("--sandbox", "off", prefix=["unshare", "-rm", "sh", "-c", as_gpu, "-"])
-        opening = f"{A_THREAD}; gpu = open('dev/nvidia0')"
-        assert "GPU" in manager.py(opening)["noCheckpoint"]
-        assert "GPU" in manager.py("gpu.close()")["noCheckpoint"]
-        assert "noCheckpoint" not in crash(manager)
-        manager.py(opening)
-        assert "GPU" in crash(manager, expect="lost")["interruptNote"]
+@pytest.mark.namespaces
+def test_the_cell_that_opens_a_gpu_says_so_itself(serve, workspace):
+    (workspace / "dev").mkdir()
+    (workspace / "dev/nvidia0").touch()
+    as_gpu = 'mount --bind /dev/null dev/nvidia0 && exec "$@"'
+    manager = serve("--sandbox", "off", prefix=["unshare", "-rm", "sh", "-c", as_gpu, "-"])
+    opening = f"{A_THREAD}; gpu = open('dev/nvidia0')"
+    assert "GPU" in manager.py(opening)["noCheckpoint"]
+    assert "GPU" in manager.py("gpu.close()")["noCheckpoint"]
+    assert "noCheckpoint" not in crash(manager)
+    manager.py(opening)
+    assert "GPU" in crash(manager, expect="lost")["interruptNote"]
 
 
 def test_it_holds_no_lock_through_a_mapping_and_no_program_open(manager):

@@ -52,6 +52,7 @@ def test_half_a_message_cannot_outlast_the_hard_limit(serve):
     assert value(manager, "1") == "1"
 
 
+@pytest.mark.slow
 def test_questions_that_are_never_read_do_not_fill_the_manager(manager):
     manager.open(tools=[{"name": "big", "description": "x" * 4000}])
     question = frame(b'{"ListTools":{"id":1}}')

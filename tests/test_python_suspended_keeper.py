@@ -78,6 +78,8 @@ def test_a_suspended_keeper_ends_everything_when_its_manager_is_killed(serve, le
         eventually(lambda: not any(map(is_alive, family)), "the family's end")
 
 
+@pytest.mark.slow
+@pytest.mark.namespaces
 def test_the_manager_overrules_a_keeper_that_cannot_be_woken(serve):
     def scene(manager, ending):
         with busy_family(manager) as (cell, keeper, _):

@@ -12,9 +12,7 @@ from support.client import Refusal
 from support.processes import descendants
 from support.python_kernel import READY_THEN_STUCK, command_line, crash, keepers, stop, value
 
-RUNAWAYS = {
-    name: case for name, case in cases.load("runaway-python.toml").items() if "needs" not in case
-}
+CASES = cases.load("*python*.toml")
 
 
 def has_zygote(manager):
@@ -79,10 +77,10 @@ def test_a_variable_that_the_interpreter_reads_at_its_start_is_honoured(serve, p
 
 if OTHER_PYTHONS:
 
-    @pytest.mark.parametrize("name", RUNAWAYS)
+    @pytest.mark.parametrize("name", CASES)
     @pytest.mark.parametrize("python", OTHER_PYTHONS)
-    def test_runaways(serve, workspace, python, name):
-        cases.run(serve("--python", python), workspace, RUNAWAYS[name])
+    def test_cases(serve, workspace, python, name):
+        cases.run(serve("--python", python), workspace, CASES[name])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 import platform
 
 import pytest
-from hosts.fixtures import HAS_NAMESPACES, LEVELS, denied, on, value
+from hosts.fixtures import LEVELS, denied, on, value
 
 START = "import ctypes, os, struct; path = {!r}\n"
 RAW_CALL = """
@@ -83,22 +83,22 @@ def test_the_managers_folder_keeps_its_mode(box):
     value(box.open_free().py(code))
 
 
-if HAS_NAMESPACES:
+@on("strict", "strict-unprivileged")
+def test_all_that_a_strict_kernel_holds_of_the_host_is_read_only(box):
+    # Their modes are the whole machine's, so the test only looks at their mounts.
+    code = "import os; {os.statvfs(it).f_flag & os.ST_RDONLY for it in [0, '/proc/meminfo']}"
+    assert value(box.open().py(code)) == "{1}"
+    assert value(box.open_free().py(code)) == "{0}"
 
-    @on("strict", "strict-unprivileged")
-    def test_all_that_a_strict_kernel_holds_of_the_host_is_read_only(box):
-        # Their modes are the whole machine's, so the test only looks at their mounts.
-        code = "import os; {os.statvfs(it).f_flag & os.ST_RDONLY for it in [0, '/proc/meminfo']}"
-        assert value(box.open().py(code)) == "{1}"
-        assert value(box.open_free().py(code)) == "{0}"
 
-    @pytest.mark.parametrize(("level", "state"), [("basic", "failed"), ("off", "completed")])
-    def test_the_shared_memory_folder_keeps_its_mode(serve, level, state):
-        mount = 'mount -t tmpfs own /dev/shm && exec "$@"'
-        private = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "-"]
-        manager = serve("--sandbox", level, prefix=private)
-        value(manager.py("import os; write('/dev/shm/a', ''); os.chmod('/dev/shm/a', 0o600)"))
-        assert manager.py("os.chmod('/dev/shm', 0o700)")["state"] == state
+@pytest.mark.namespaces
+@pytest.mark.parametrize(("level", "state"), [("basic", "failed"), ("off", "completed")])
+def test_the_shared_memory_folder_keeps_its_mode(serve, level, state):
+    mount = 'mount -t tmpfs own /dev/shm && exec "$@"'
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "-"]
+    manager = serve("--sandbox", level, prefix=private)
+    value(manager.py("import os; write('/dev/shm/a', ''); os.chmod('/dev/shm/a', 0o600)"))
+    assert manager.py("os.chmod('/dev/shm', 0o700)")["state"] == state
 
 
 @on(*LEVELS)

@@ -16,7 +16,7 @@ def refusal(manager, language, **settings):
 
 
 def test_the_default_is_the_strongest_level_that_the_host_has(manager, tmp_path):
-    assert manager.call("info")["sandbox"] == LEVELS[0]
+    assert manager.call("info")["sandbox"] == ("strict" if HAS_NAMESPACES else "basic")
     denied(manager.py(f"open({str(tmp_path / 'mark')!r}, 'w')"))
 
 
@@ -98,13 +98,12 @@ def test_a_settings_file_in_the_workspace_is_out_of_reach(serve, workspace, leve
 
 # Replacing the name server for one process takes namespaces. Without them, the socket tests
 # still cover the hosts file and UDP.
-if HAS_NAMESPACES:
-
-    @pytest.mark.parametrize("level", LEVELS)
-    def test_a_name_server_is_asked_only_with_the_network_setting(serve, level):
-        private = ["unshare", "--map-root-user", "--mount", "--net", RESTRICT[0]]
-        manager = serve("--sandbox", level, prefix=[*private, HERE / "own_resolver.py"])
-        manager.open("connected", network=True)
-        code = "import socket; socket.getaddrinfo('service.test', 80)[0][4][0]"
-        assert value(manager.py(code, session="connected")) == "'127.0.0.42'"
-        assert "`network`" in denied(manager.py(code))
+@pytest.mark.namespaces
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_name_server_is_asked_only_with_the_network_setting(serve, level):
+    private = ["unshare", "--map-root-user", "--mount", "--net", RESTRICT[0]]
+    manager = serve("--sandbox", level, prefix=[*private, HERE / "own_resolver.py"])
+    manager.open("connected", network=True)
+    code = "import socket; socket.getaddrinfo('service.test', 80)[0][4][0]"
+    assert value(manager.py(code, session="connected")) == "'127.0.0.42'"
+    assert "`network`" in denied(manager.py(code))

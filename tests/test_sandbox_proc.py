@@ -45,11 +45,11 @@ def test_ps_shows_only_the_kernels_own_processes(box, stranger):
     code = """
 import subprocess
 child = subprocess.Popen(['sleep', '62'])
-subprocess.run(['ps', '-ww', '-eo', 'args'], check=True); child.kill()
+listed = subprocess.check_output(['ps', '-ww', '-eo', 'args'], text=True); child.kill()
+'sleep 62' in listed, 'hunter2' in listed, '--stdio' in listed
 """
-    listed = box.open().py(code)["output"]
-    assert ("sleep 62" in listed, "hunter2" in listed, "--stdio" in listed) == (True, False, False)
-    assert "hunter2" in box.open_free().py(code)["output"]
+    assert value(box.open().py(code)) == "(True, False, False)"
+    assert value(box.open_free().py(code)) == "(True, True, True)"
 
 
 @on(*LEVELS)

@@ -4,17 +4,14 @@ import json
 import os
 import resource
 import signal
-import subprocess
-import sys
 
 import cellkeep
 import pytest
 from support.client import PATIENCE, Refusal, eventually
 from support.daemon import ASLEEP, finish, frozen
 from support.processes import descendants, is_alive, name
-from support.python_client import ROOT
+from support.ray_driver import play
 from support.session_scenes import use_every_part
-from test_client_ray import HAS_NAMESPACES, ISOLATED, ray_environment  # noqa: F401
 from test_operator_terminal import CONTROLS, SEQUENCES, Screen
 
 # One child stays with the kernel, and one leaves both its parent and its group.
@@ -209,12 +206,8 @@ def test_the_python_client_measures_sweeps_acknowledges_and_drains(client):
     use_every_part(client)
 
 
-def test_so_does_a_ray_cluster(ray_environment):  # noqa: F811
-    command = [sys.executable, "-m", "support.session_scenes"]
-    if HAS_NAMESPACES:
-        command = [*ISOLATED, "sh", "-c", '"$@" --raise-loopback; exit', "sh", *command]
-    ray_environment["PYTHONPATH"] += os.pathsep + str(ROOT / "tests")
-    assert subprocess.run(command, env=ray_environment, timeout=180).returncode == 0
+def test_so_does_a_ray_cluster(ray_environment):
+    play("one_node", ray_environment)
 
 
 @pytest.mark.parametrize("daemon", [False, True])

@@ -161,6 +161,7 @@ def footprint(pid):
 
 
 @pytest.mark.timeout(600 + CELLS // 20)
+@pytest.mark.slow
 def test_every_cell_is_accounted_for_and_nothing_grows(daemon, state_dir):
     socket = state_dir / "cellkeep.sock"
     watcher, poller = Watcher.connect(socket), Client.connect(socket)

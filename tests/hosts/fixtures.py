@@ -23,12 +23,9 @@ OTHER_PYTHONS = [path for path in os.environ.get("CELLKEEP_TEST_PYTHONS", "").sp
 PYTHONS = [str(Path(sys.executable).resolve()), *OTHER_PYTHONS]
 SECRET = "SECRET_OF_THE_TEST"
 
-# Found without cellkeep, so that a broken probe of its own cannot leave `strict` untested.
-HAS_NAMESPACES = not subprocess.run(
-    ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--net", "true"],
-    capture_output=True,
-).returncode
-LEVELS = ["strict", "basic"] if HAS_NAMESPACES else ["basic"]
+# Told and not probed, so that `strict` cannot go untested in silence.
+HAS_NAMESPACES = "CELLKEEP_TEST_NO_NAMESPACES" not in os.environ
+LEVELS = ["strict", "basic"]
 KINDS = [f"{level}{how}" for level in LEVELS for how in ("", "-abi1", "-unprivileged")]
 KINDS += ["basic-abi5", "basic-container"]
 

@@ -1,4 +1,4 @@
-"""The Ray driver of test_client_ray.py, which gives it the environment that keeps Ray local."""
+"""A Ray driver. ray_driver.py names its scene, and gives it an environment that keeps it local."""
 
 import asyncio
 import fcntl
@@ -22,6 +22,7 @@ from cellkeep.ray import AsyncCluster, Cluster
 from support.client import PATIENCE, eventually
 from support.processes import descendants, is_alive
 from support.python_client import ASLEEP, ROOT, until_asleep
+from support.session_scenes import use_every_part
 
 SESSIONS = 100
 # No accelerator is looked for, since a TPU's details come from a metadata address.
@@ -176,23 +177,34 @@ def a_node_dies_under_a_hundred_sessions(nodes, doomed):
         print(f"{len(notices)} notices:", Counter(cell.kernel_state for cell in told.values()))
 
 
+def two_nodes(nodes):
+    second = nodes.add_node(**NODE)
+    nodes.wait_for_nodes()
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"] * 2
+
+    a_session_is_as_on_one_machine()
+    asyncio.run(a_manager_dies_on_a_living_node())
+    the_sweep_example_runs(nodes.address)
+    eventually(lambda: not managers(), "the managers' end")
+    a_node_dies_under_a_hundred_sessions(nodes, second)
+
+
+def one_node(nodes):
+    use_every_part(Cluster(workspace=str(Path.cwd())))
+
+
+SCENES = {"one_node": one_node, "two_nodes": two_nodes}
+
+
 def main():
-    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", "Run test_client_ray.py."
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", "Start it with ray_driver.play."
     if "--raise-loopback" in sys.argv:
         raise_loopback()
     nodes = ray.cluster_utils.Cluster()
     try:
         nodes.add_node(include_dashboard=False, **NODE)
         ray.init(address=nodes.address)
-        second = nodes.add_node(**NODE)
-        nodes.wait_for_nodes()
-        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"] * 2
-
-        a_session_is_as_on_one_machine()
-        asyncio.run(a_manager_dies_on_a_living_node())
-        the_sweep_example_runs(nodes.address)
-        eventually(lambda: not managers(), "the managers' end")
-        a_node_dies_under_a_hundred_sessions(nodes, second)
+        SCENES[sys.argv[1]](nodes)
     finally:
         ray.shutdown()
         nodes.shutdown()

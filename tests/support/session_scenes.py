@@ -1,7 +1,5 @@
-"""What a manager and a cluster must both do. As a program, it is a Ray driver of one node."""
+"""What a manager and a cluster must both do."""
 
-import os
-import sys
 from pathlib import Path
 
 import cellkeep
@@ -26,27 +24,3 @@ def use_every_part(manager):
     assert last.exists()
     with pytest.raises(cellkeep.DisconnectedError):
         session.run("1")
-
-
-def main():
-    import ray
-    import ray.cluster_utils
-    from cellkeep.ray import Cluster
-
-    from support.ray_scenes import NODE, raise_loopback
-
-    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", "Run test_sessions.py."
-    if "--raise-loopback" in sys.argv:
-        raise_loopback()
-    nodes = ray.cluster_utils.Cluster()
-    try:
-        nodes.add_node(include_dashboard=False, **NODE)
-        ray.init(address=nodes.address)
-        use_every_part(Cluster(workspace=str(Path.cwd())))
-    finally:
-        ray.shutdown()
-        nodes.shutdown()
-
-
-if __name__ == "__main__":
-    main()
