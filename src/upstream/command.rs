@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use cellkeep::{Manager, Sandbox, Settings};
+use cellkeep_sandbox::{Denial, Warrant, may_run_unconfined};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use tokio::process::Command;
@@ -37,8 +38,6 @@ const INHERITED: &[&str] = &[
 const SCRIPT_ENDINGS: &[&str] = &[
     "py", "js", "mjs", "cjs", "ts", "mts", "sh", "rb", "php", "jar",
 ];
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
 
 /// Where cells may write by default, and where servers may run.
 pub struct Grounds {
@@ -74,7 +73,7 @@ impl Grounds {
             .into_iter()
             .flat_map(std::env::split_paths)
             .collect();
-        path.retain(|folder| folder.is_absolute() && !writable.reaches(folder));
+        path.retain(|folder| writable.judge(folder).is_ok());
         env.insert("PATH", std::env::join_paths(&path).unwrap_or_default());
 
         let program = if spec.command.is_absolute() {
@@ -91,14 +90,10 @@ impl Grounds {
             .iter()
             .map(Path::new)
             .filter(|argument| is_script(argument));
-        if let Some(file) = [program.as_path()]
-            .into_iter()
-            .chain(scripts)
-            .find(|file| writable.reaches(file))
-        {
-            return Err(format!(
-                "cells can write {file:?}, and servers run outside the sandbox. Install it elsewhere"
-            ));
+        for file in [program.as_path()].into_iter().chain(scripts) {
+            writable.judge(file).map_err(|why| {
+                format!("{why}, and servers run outside the sandbox. Install it elsewhere")
+            })?;
         }
         let mut command = Command::new(program);
         command
@@ -115,8 +110,8 @@ impl Grounds {
         let own = [self.state_dir.clone()].into_iter().chain(cache);
         let folder = own
             .map(|folder| folder.join("mcp"))
-            .find(|folder| !writable.reaches(folder));
-        let folder = folder.ok_or("the state folder, where servers run, is inside one that cells can write. Set state_dir")?;
+            .find(|folder| writable.judge(folder).is_ok());
+        let folder = folder.ok_or("the state folder, where servers run, is inside one that cells can write, or once could (see once-writable/paths in it). Set state_dir")?;
         let made = DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -141,7 +136,7 @@ impl Grounds {
                 .flatten()
                 .chain(settings.workspace)
         });
-        let always = [self.state_dir.join("tmp"), "/dev/shm".into()];
+        let always = [self.state_dir.join("tmp")];
         Writable(
             granted
                 .chain(always)
@@ -151,33 +146,12 @@ impl Grounds {
     }
 }
 
+/// What cells can write or soon may, whether or not a session has been opened on it.
 struct Writable(Vec<PathBuf>);
 
 impl Writable {
-    /// Whether any step on the way to the absolute `path` is writable: a link there can be repointed.
-    fn reaches(&self, path: &Path) -> bool {
-        let mut path = path.to_owned();
-        'links: for _ in 0..MOST_LINKS {
-            let mut at = PathBuf::new();
-            let mut rest = path.components();
-            while let Some(step) = rest.next() {
-                if step == Component::ParentDir {
-                    at.pop();
-                    continue;
-                }
-                at.push(step);
-                if self.0.iter().any(|writable| at.starts_with(writable)) {
-                    return true;
-                }
-                if let Ok(target) = at.read_link() {
-                    at.pop();
-                    path = at.join(target).join(rest.as_path());
-                    continue 'links;
-                }
-            }
-            return false;
-        }
-        true
+    fn judge(&self, path: &Path) -> Result<(), Denial> {
+        may_run_unconfined(path, Warrant::Named, &self.0)
     }
 }
 
