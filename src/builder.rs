@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cellkeep_js::JsLauncher;
-use cellkeep_manager::Setup;
+use cellkeep_manager::{Launchers, Setup};
 use cellkeep_python::PythonLauncher;
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 
-use crate::{Error, Manager, Result, Settings};
+use crate::{Error, Language, Manager, Result, Settings};
 
 /// Starts a [`Manager`]. It reads no config file and no `CELLKEEP_` variable.
 #[derive(Debug, Clone, Default)]
@@ -83,6 +83,13 @@ impl Builder {
                     .is_ok()
             })
             .unwrap_or_else(|| state_dir.join("cache"));
+        let cache_dir = resolved(cache_dir);
+        let mut launchers = Launchers::new();
+        launchers.insert(
+            Language::Python,
+            Arc::new(PythonLauncher::new(cache_dir.clone())),
+        );
+        launchers.insert(Language::JavaScript, Arc::new(JsLauncher::new(cache_dir)));
         cellkeep_manager::start(Setup {
             hidden: own
                 .chain(config_file)
@@ -92,8 +99,7 @@ impl Builder {
             settings: self.settings,
             state_dir,
             durable: self.durable,
-            python: Arc::new(PythonLauncher::new(resolved(cache_dir.clone()))),
-            javascript: Arc::new(JsLauncher::new(resolved(cache_dir))),
+            launchers,
         })
     }
 }

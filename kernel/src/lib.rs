@@ -9,6 +9,7 @@ mod display;
 #[cfg(feature = "async")]
 mod interrupt;
 mod json;
+mod language;
 mod level;
 pub mod limits;
 mod policy;
@@ -24,6 +25,7 @@ pub use futures::future::BoxFuture;
 #[cfg(feature = "async")]
 pub use interrupt::{InterruptHandle, InterruptResolver, KILL_PATIENCE};
 pub use json::JsonText;
+pub use language::Language;
 pub use level::Level;
 pub use policy::Policy;
-pub use results::{CellError, Ending, KernelState, Language, Outcome, Verdict};
+pub use results::{CellError, Ending, KernelState, Outcome, Verdict};

@@ -1,69 +1,6 @@
 //! What a kernel reports about a cell.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
-
-/// A language that cells are written in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-#[non_exhaustive]
-pub enum Language {
-    /// The user's own CPython; `py` on the wire.
-    #[serde(rename = "py")]
-    Python,
-    /// QuickJS; `js` on the wire.
-    #[serde(rename = "js")]
-    JavaScript,
-}
-
-impl Language {
-    /// `py` or `js`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Python => "py",
-            Self::JavaScript => "js",
-        }
-    }
-
-    /// The name that people use.
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Python => "Python",
-            Self::JavaScript => "JavaScript",
-        }
-    }
-}
-
-impl FromStr for Language {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name.to_ascii_lowercase().as_str() {
-            "py" | "python" => Ok(Self::Python),
-            "js" | "javascript" => Ok(Self::JavaScript),
-            _ => {
-                let shown: String = name.chars().take(40).collect();
-                Err(format!("unknown language {shown:?}; use \"py\" or \"js\""))
-            }
-        }
-    }
-}
-
-impl TryFrom<String> for Language {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl fmt::Display for Language {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(self.as_str())
-    }
-}
 
 /// How a cell ended by itself, and what that left of the kernel.
 #[derive(Debug, Clone, PartialEq)]
@@ -121,6 +58,8 @@ pub struct Verdict {
     pub state: KernelState,
     /// What was lost and what to redo, in a sentence or two.
     pub note: Option<String>,
+    /// The status with which the cell exited, in a language whose cells have one.
+    pub exit_code: Option<i32>,
 }
 
 impl Verdict {
@@ -129,6 +68,7 @@ impl Verdict {
         Self {
             state,
             note: Some(note.into()),
+            exit_code: None,
         }
     }
 
@@ -137,6 +77,7 @@ impl Verdict {
         Self {
             state: KernelState::Kept,
             note: None,
+            exit_code: None,
         }
     }
 }

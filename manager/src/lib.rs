@@ -33,6 +33,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, EventKind, Subscription};
 pub use registry::{Setup, start};
 pub use screen::screen;
+pub use services::Launchers;
 pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use cellkeep_kernel::{Language, Launcher};
+use cellkeep_kernel::Language;
 use cellkeep_notify::Board;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -14,8 +14,8 @@ use crate::cell::{Record, Reply, RunIds};
 use crate::folders::{self, ManagerFolder};
 use crate::outlet::NoticeOutlet;
 use crate::output::Spills;
-use crate::services::Services;
-use crate::session::{Dormant, History, LANGUAGES, SessionCore, Surroundings};
+use crate::services::{Launchers, Services};
+use crate::session::{Dormant, History, SessionCore, Surroundings};
 use crate::settings::Resolved;
 use crate::store::{Lock, Recovered, Store, Write};
 use crate::tools::Toolbox;
@@ -30,8 +30,7 @@ pub struct Setup {
     pub hidden: Vec<PathBuf>,
     /// Whether detached cells and notices are kept in the state folder's store.
     pub durable: bool,
-    pub python: Arc<dyn Launcher>,
-    pub javascript: Arc<dyn Launcher>,
+    pub launchers: Launchers,
 }
 
 pub(crate) struct Registry {
@@ -95,8 +94,7 @@ pub fn start(setup: Setup) -> Result<Manager> {
     folders::make_private(&spill_dir)?;
     let services = Arc::new(Services {
         runtime: runtime.clone(),
-        python: setup.python,
-        javascript: setup.javascript,
+        launchers: setup.launchers,
         hidden: [state_dir.clone()]
             .into_iter()
             .chain(setup.hidden)
@@ -148,13 +146,14 @@ fn restore(services: Arc<Services>, recovered: Recovered) -> (Surroundings, Vec<
     services.spills.remove_strays();
     let history = Arc::new(History::new(services.clone(), recovered.generation_ceiling));
     for (name, settings) in recovered.sessions {
-        let losses = LANGUAGES.map(|language| (language, wording::DAEMON_RESTARTED.to_owned()));
+        let losses =
+            (services.languages()).map(|language| (language, wording::DAEMON_RESTARTED.to_owned()));
         history.closed(
             &name,
             Some(Dormant {
                 settings: settings.unwrap_or_default(),
                 tools: Toolbox::default(),
-                losses: losses.into(),
+                losses: losses.collect(),
             }),
         );
     }
@@ -414,7 +413,7 @@ impl Registry {
             .default_settings
             .kernel_spec(language, scratch, &services.hidden)?;
         services
-            .launcher(language)
+            .launcher(language)?
             .check(&spec)
             .map_err(|refusal| Error::unavailable(refusal.0))
     }

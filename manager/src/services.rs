@@ -1,5 +1,6 @@
 //! What all of a manager's sessions and cells share.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,17 +9,19 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::Result;
 use crate::cell::RunIds;
 use crate::events::Hub;
 use crate::output::Spills;
 use crate::store::{Store, Write};
 use crate::tools::Toolbox;
+use crate::{Error, Result};
+
+/// What starts the kernels of each language.
+pub type Launchers = BTreeMap<Language, Arc<dyn Launcher>>;
 
 pub(crate) struct Services {
     pub runtime: Handle,
-    pub python: Arc<dyn Launcher>,
-    pub javascript: Arc<dyn Launcher>,
+    pub launchers: Launchers,
     /// Folders that no cell may reach.
     pub hidden: Vec<PathBuf>,
     pub hub: Arc<Hub>,
@@ -30,12 +33,18 @@ pub(crate) struct Services {
 }
 
 impl Services {
-    pub fn launcher(&self, language: Language) -> &dyn Launcher {
-        if language == Language::Python {
-            &*self.python
-        } else {
-            &*self.javascript
-        }
+    pub fn launcher(&self, language: Language) -> Result<&dyn Launcher> {
+        let launcher = self.launchers.get(&language).map(Arc::as_ref);
+        launcher.ok_or_else(|| {
+            Error::unavailable(format!(
+                "This manager has no {} kernel. info lists its languages.",
+                language.title()
+            ))
+        })
+    }
+
+    pub fn languages(&self) -> impl Iterator<Item = Language> {
+        self.launchers.keys().copied()
     }
 
     pub fn tools(&self) -> Toolbox {

@@ -66,6 +66,7 @@ pub struct Cell {
     /// Never reused, and enough to find the cell without its session.
     pub run_id: String,
     /// The language of its code.
+    #[serde(deserialize_with = "Language::deserialize_reported")]
     pub language: Language,
     /// What it is for, in one line.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +92,9 @@ pub struct Cell {
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<CellError>,
+    /// The status with which it exited, in a language whose cells have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
     /// Set when `output` is not all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub truncated: Option<Truncated>,
@@ -224,6 +228,7 @@ impl Cell {
             displays: Vec::new(),
             value: None,
             error: None,
+            exit_code: None,
             truncated: None,
             late_output: None,
             cause: None,
@@ -246,6 +251,7 @@ impl Cell {
 
     pub(crate) fn take_verdict(&mut self, verdict: Verdict) {
         self.kernel_state = Some(verdict.state);
+        self.exit_code = verdict.exit_code;
         self.state_retained = verdict.state.retained();
         self.interrupt_note = verdict.note.map(|note| wording::one_line(&note, 2000));
     }

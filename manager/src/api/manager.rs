@@ -9,7 +9,6 @@ use cellkeep_kernel::Language;
 use cellkeep_notify::Query;
 
 use crate::registry::Registry;
-use crate::session::LANGUAGES;
 use crate::store::{Store, Write};
 use crate::tools::Toolbox;
 use crate::{
@@ -133,8 +132,7 @@ impl Manager {
             schema_version: "1".into(),
             pid: std::process::id(),
             sandbox: registry.default_settings.level().ok(),
-            languages: LANGUAGES
-                .into_iter()
+            languages: (registry.around.services.languages())
                 .filter(|language| self.check(*language).is_ok())
                 .collect(),
             state_dir: registry.state_dir.clone(),

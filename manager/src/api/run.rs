@@ -51,6 +51,11 @@ impl Run {
         Self::new(Language::JavaScript, code)
     }
 
+    /// A bash cell.
+    pub fn bash(code: impl Into<String>) -> Self {
+        Self::new(Language::Bash, code)
+    }
+
     /// Your own id for the cell. It may be used again once the cell has settled.
     pub fn cell_id(self, cell_id: impl Into<String>) -> Self {
         Self {
@@ -99,7 +104,7 @@ impl Run {
         }
     }
 
-    /// Lets [`CellHandle::send`] feed this Python cell's standard input.
+    /// Lets [`CellHandle::send`] feed this cell's standard input. JavaScript has none.
     pub fn with_stdin(self) -> Self {
         Self {
             stdin: true,
@@ -118,9 +123,9 @@ impl Run {
         if self.hard_limit == Some(Duration::ZERO) {
             return Err(Error::invalid("hardLimit must be more than 0."));
         }
-        if self.stdin && self.language != Language::Python {
+        if self.stdin && self.language.is_embedded() {
             return Err(Error::invalid(
-                "Only a Python cell has standard input; leave stdin out.",
+                "A JavaScript cell has no standard input; leave stdin out.",
             ));
         }
         self.cell_id

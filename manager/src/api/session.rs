@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use cellkeep_kernel::Language;
 use cellkeep_sandbox::Files;
+use futures::future::try_join_all;
 use tokio::sync::oneshot;
 
 use super::manager::unknown_cell;
@@ -13,7 +14,7 @@ use crate::{
     Settings, Status, Subscription, Tool, wording,
 };
 
-/// One agent's private kernels, by name: at most one Python and one JavaScript.
+/// One agent's private kernels, by name: at most one of each language.
 ///
 /// The first run opens it. Until then, and after it closes, it is simply empty.
 #[derive(Debug, Clone)]
@@ -45,6 +46,7 @@ impl Session {
     /// Like [`run`](Self::run), but the cell has its place in line when this returns.
     pub fn start(&self, run: Run) -> Result<PendingRun> {
         run.check()?;
+        (self.manager.registry().around.services).launcher(run.language)?;
         let (reply, answer) = oneshot::channel();
         let record = self.manager.registry().accept(&self.name, run, reply)?;
         Ok(PendingRun {
@@ -107,13 +109,14 @@ impl Session {
     }
 
     /// Kills the processes that the session's ended cells left running, and resolves to their
-    /// number. Variables and threads stay. It is refused as busy while a Python cell is live.
+    /// number. Variables and threads stay. It is refused as busy while a cell is live, unless
+    /// that is JavaScript, which has no processes.
     pub fn sweep(&self) -> impl Future<Output = Result<usize>> + Send + use<> {
         let found = self.manager.registry().sessions(Some(&self.name));
         let core = found.iter().find(|core| !core.is_closing());
         let begun = core.ok_or_else(|| self.unknown()).and_then(|core| {
             let live = core.records(0);
-            if let Some(live) = live.iter().rfind(|it| it.language == Language::Python) {
+            if let Some(live) = live.iter().rfind(|it| !it.language.is_embedded()) {
                 let mut busy = Error::busy(live.snapshot());
                 busy.message = format!(
                     "Cell {} is live, so no process was killed. Wait for it or stop it, then sweep again.",
@@ -121,15 +124,16 @@ impl Session {
                 );
                 return Err(busy);
             }
-            Ok(core.lane(Language::Python).with_kernel(|kernel| kernel.sweep()))
+            let sweep = |language| core.lane(language).with_kernel(|kernel| kernel.sweep());
+            Ok(try_join_all(core.services.languages().filter_map(sweep)))
         });
         async move {
-            let Some(swept) = begun? else { return Ok(0) };
-            swept.await.map_err(|why| {
+            let counts = begun?.await.map_err(|why| {
                 Error::unavailable(format!(
                     "Some processes may still run, as {why}. Sweep again, or close the session."
                 ))
-            })
+            })?;
+            Ok(counts.into_iter().sum())
         }
     }
 

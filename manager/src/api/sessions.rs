@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use crate::session::{LANGUAGES, SessionCore};
+use crate::session::SessionCore;
 use crate::{KernelInfo, Manager, SessionInfo, SessionUsage};
 
 impl Manager {
@@ -40,7 +40,7 @@ fn outline(session: &SessionCore) -> SessionInfo {
 
 async fn measure(session: Arc<SessionCore>) -> SessionInfo {
     let (mut usage, mut kernels) = (SessionUsage::default(), Vec::new());
-    for language in LANGUAGES {
+    for language in session.services.languages() {
         if let Some(census) = session.lane(language).with_kernel(|kernel| kernel.census()) {
             let census = census.await;
             usage.cpu_ms += census.usage.cpu_ms;

@@ -79,7 +79,7 @@ impl Lane {
             session
                 .settings
                 .kernel_spec(self.language, &session.scratch, &services.hidden)?;
-        let launched = services.launcher(self.language).launch(spec).await;
+        let launched = services.launcher(self.language)?.launch(spec).await;
         *self.kernel.lock() = Some(launched.map_err(|refusal| Error::unavailable(refusal.0))?);
         tracing::debug!(session = ?session.name, language = %self.language, "kernel started");
         Ok(true)

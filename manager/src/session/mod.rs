@@ -1,6 +1,6 @@
-//! One open session: its cells in order, and its two kernels.
+//! One open session: its cells in order, and its kernels.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -24,8 +24,6 @@ mod lane;
 pub(crate) use history::{Dormant, GENERATION_RESERVE, History};
 pub(crate) use lane::Lane;
 
-pub(crate) const LANGUAGES: [Language; 2] = [Language::Python, Language::JavaScript];
-
 pub(crate) struct SessionCore {
     pub name: String,
     pub settings: Resolved,
@@ -39,7 +37,7 @@ pub(crate) struct SessionCore {
     pub closing: CancellationToken,
     pub closed: CancellationToken,
     tools: RwLock<Toolbox>,
-    lanes: [Lane; 2],
+    lanes: BTreeMap<Language, Lane>,
     cells: Mutex<Cells>,
     drivers: TaskTracker,
 }
@@ -82,6 +80,9 @@ impl SessionCore {
             .opened(name)
             .map(|past| (past.tools, past.losses))
             .unwrap_or_default();
+        let lanes = (around.services.languages())
+            .map(|language| (language, Lane::new(language, losses.remove(&language))))
+            .collect();
         let cells = Cells {
             live: Vec::new(),
             settled: VecDeque::new(),
@@ -99,14 +100,15 @@ impl SessionCore {
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             tools: RwLock::new(tools),
-            lanes: LANGUAGES.map(|language| Lane::new(language, losses.remove(&language))),
+            lanes,
             cells: Mutex::new(cells),
             drivers: TaskTracker::new(),
         }))
     }
 
+    /// The language must be one of the manager's, as that of every accepted cell is.
     pub fn lane(&self, language: Language) -> &Lane {
-        &self.lanes[usize::from(language != Language::Python)]
+        &self.lanes[&language]
     }
 
     pub fn tools(&self) -> Toolbox {
@@ -247,10 +249,10 @@ impl SessionCore {
 
     pub async fn finish_close(&self) {
         self.drivers.wait().await;
-        for lane in &self.lanes {
+        for lane in self.lanes.values() {
             lane.discard(self);
         }
-        for lane in &self.lanes {
+        for lane in self.lanes.values() {
             lane.ended().await;
         }
         let scratch = self.scratch.clone();
@@ -262,9 +264,8 @@ impl SessionCore {
     }
 
     pub fn to_dormant(&self, why: &str) -> Dormant {
-        let had_state = LANGUAGES
-            .into_iter()
-            .filter(|language| self.lane(*language).has_state());
+        let had_state =
+            (self.services.languages()).filter(|language| self.lane(*language).has_state());
         let losses: HashMap<_, _> = had_state
             .map(|language| (language, why.to_owned()))
             .collect();

@@ -156,10 +156,10 @@ impl Resolved {
         scratch: &Path,
         hidden: &[PathBuf],
     ) -> Result<KernelSpec> {
-        let usual_memory_mb = if language == Language::Python {
-            PYTHON_MEMORY_MB
-        } else {
+        let usual_memory_mb = if language.is_embedded() {
             JAVASCRIPT_MEMORY_MB
+        } else {
+            PYTHON_MEMORY_MB
         };
         let policy = Policy {
             level: self.level()?,

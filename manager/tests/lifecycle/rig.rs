@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use cellkeep_kernel::{
     BoxFuture, CellError, CellRequest, CellSink, Ending, InterruptHandle, InterruptResolver,
-    Kernel, KernelSpec, KernelState, LaunchError, Launcher, Outcome, Turn, Usage, Verdict,
+    Kernel, KernelSpec, KernelState, Language, LaunchError, Launcher, Outcome, Turn, Usage,
+    Verdict,
 };
 use cellkeep_manager::{
     Cause, Cell, CellHandle, CellState, Manager, Notice, NoticeQuery, PendingRun, Run, Sandbox,
@@ -95,8 +96,9 @@ impl Rig {
             state_dir: state.path().into(),
             hidden: Vec::new(),
             durable: false,
-            python: Arc::new(script.clone()),
-            javascript: Arc::new(script.clone()),
+            launchers: [Language::Python, Language::JavaScript]
+                .map(|language| (language, Arc::new(script.clone()) as _))
+                .into(),
         })
         .unwrap();
         Self {
