@@ -4,10 +4,7 @@
 
 #![no_main]
 
-#[path = "../kernel/python/src/wire/mod.rs"]
-mod wire;
-
-use wire::{FrameError, FrameReader, FromKernel};
+use cellkeep_keeper::wire::{self, FrameError, FrameReader, FromKernel};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((piece, stream)) = input.split_first() else {

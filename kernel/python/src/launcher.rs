@@ -8,18 +8,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cellkeep_keeper::driver::{self, Ends, Program, StartError, Starter};
+use cellkeep_keeper::wire::ToStarter;
 use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, LaunchError, Launcher};
 use cellkeep_sandbox::{Level, Outline, Plan};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::Semaphore;
 
-use crate::driver::{self, Ends, StartError};
-use crate::handle::PythonKernel;
+use crate::dialect::PythonDialect;
 use crate::interpreter::Interpreter;
-use crate::program::{Program, RUNTIME_DIGEST};
-use crate::starter::Starter;
-use crate::wire::{Setup, ToKeeper, ToStarter};
+use crate::program::{self, RUNTIME_DIGEST};
 
 /// By the names that import them, the most used first.
 const NOTABLE_PACKAGES: &[&str] = &[
@@ -67,7 +66,6 @@ pub struct PythonLauncher(Arc<Shared>);
 struct Shared {
     cache_dir: PathBuf,
     starts: Semaphore,
-    program: Mutex<Option<Arc<Program>>>,
     /// The one used last comes last.
     zygotes: Mutex<VecDeque<(Binary, Arc<Starter>)>>,
     /// A keeper that waits for its plan, so that a start need not wait for its namespaces.
@@ -95,7 +93,6 @@ impl PythonLauncher {
         Self(Arc::new(Shared {
             cache_dir,
             starts: Semaphore::new(STARTS_AT_ONCE),
-            program: Mutex::default(),
             zygotes: Mutex::default(),
             spare: Mutex::default(),
             has_launched: AtomicBool::new(false),
@@ -134,25 +131,14 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
     let (python, plan, (starter, ends)) = forking.await.map_err(cannot_start)??;
     drop(turn);
 
-    let setup = Setup {
+    let program = Program {
+        plan,
         executable: python.executable.clone(),
         venv: python.venv,
-        environment: plan.environment.clone(),
-        workspace: spec.policy.workspace,
-        scratch: spec.policy.scratch,
-        level: plan.level,
-        network: spec.policy.network,
-        memory_mb: plan.memory_mb,
-        max_processes: plan.max_processes,
-        parallel_width: spec.parallel_width,
-        rollback_max_mb: spec.rollback.then_some(spec.rollback_max_mb),
+        dialect: Box::new(PythonDialect::default()),
     };
-    let start = ToKeeper::Start {
-        plan: Box::new(plan),
-        executable: python.executable.clone(),
-    };
-    let why = match driver::start(ends, &start, setup, spec.interrupt_grace).await {
-        Ok(commands) => return Ok(Box::new(PythonKernel::new(commands))),
+    let why = match driver::start(ends, &spec, program).await {
+        Ok(kernel) => return Ok(kernel),
         Err(StartError::Refused(why)) => return Err(cannot_start(why)),
         Err(StartError::Died(why)) => why,
         Err(StartError::NoKeeper) => starter.last_words(),
@@ -195,15 +181,14 @@ fn cannot_start(why: impl std::fmt::Display) -> LaunchError {
 impl Shared {
     /// Blocks. If the starter has died, the keeper's socket ends at once.
     fn fork_keeper(&self, python: &Interpreter, plan: &Plan) -> io::Result<(Arc<Starter>, Ends)> {
-        let program = self.program()?;
         let outline = plan.outline();
         if !python.trusted || shapes_the_interpreter(&plan.environment) {
-            let starter = Starter::spawn(&program)?;
-            let files = Program::files()?;
+            let starter = Starter::spawn(&program::starter()?)?;
+            let files = program::files()?;
             let (ends, _) = starter.fork_keeper(outline, &files.each_ref().map(AsFd::as_fd))?;
             return Ok((Arc::new(starter), ends));
         }
-        let mut zygote = self.zygote(&python.base, plan.level, &program, None)?;
+        let mut zygote = self.zygote(&python.base, plan.level, None)?;
         let spare = self.spare.lock().take().filter(|spare| {
             Arc::ptr_eq(&spare.zygote, &zygote) && spare.outline == outline && spare.is_waiting()
         });
@@ -212,7 +197,7 @@ impl Shared {
             None => zygote.fork_keeper(outline, &[])?,
         };
         if !lives {
-            zygote = self.zygote(&python.base, plan.level, &program, Some(&zygote))?;
+            zygote = self.zygote(&python.base, plan.level, Some(&zygote))?;
             (ends, _) = zygote.fork_keeper(outline, &[])?;
         }
         // Most managers start one kernel, and should not hold a process for a second.
@@ -229,20 +214,11 @@ impl Shared {
         Ok((zygote, ends))
     }
 
-    fn program(&self) -> io::Result<Arc<Program>> {
-        let mut slot = self.program.lock();
-        Ok(match &*slot {
-            Some(program) => program.clone(),
-            None => slot.insert(Arc::new(Program::unpack()?)).clone(),
-        })
-    }
-
     /// The zygote of this binary, but not the one that is known to be `dead`.
     fn zygote(
         &self,
         python: &Path,
         level: Level,
-        program: &Program,
         dead: Option<&Arc<Starter>>,
     ) -> io::Result<Arc<Starter>> {
         let file = python.metadata()?;
@@ -256,13 +232,13 @@ impl Shared {
         let zygote = match known.and_then(|index| zygotes.remove(index)) {
             Some((_, zygote)) if !dead.is_some_and(|dead| Arc::ptr_eq(dead, &zygote)) => zygote,
             _ => {
-                let starter = Starter::spawn(program)?;
+                let starter = Starter::spawn(&program::starter()?)?;
                 let request = ToStarter::Zygote {
-                    python: python.into(),
+                    program: python.into(),
                     cache: bytecode_cache(&self.cache_dir),
                     read_only: binary.read_only,
                 };
-                starter.request(&request, &Program::files()?.each_ref().map(AsFd::as_fd))?;
+                starter.request(&request, &program::files()?.each_ref().map(AsFd::as_fd))?;
                 Arc::new(starter)
             }
         };

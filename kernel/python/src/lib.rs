@@ -1,15 +1,12 @@
 //! Internal to cellkeep, with no stable interface: the Python kernel.
 //!
-//! This crate is the manager's side. `guest/` holds the keeper and the extension module, and
+//! This crate is the manager's side. `guest/` holds the extension module and the starter, and
 //! `runtime/` the Python that runs in a kernel; both are embedded.
 
-mod driver;
-mod handle;
+mod dialect;
 mod interpreter;
 mod launcher;
 mod program;
-mod starter;
-mod wire;
 
 pub use interpreter::{Interpreter, python_needs};
 pub use launcher::PythonLauncher;

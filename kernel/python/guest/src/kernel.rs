@@ -2,29 +2,29 @@
 
 use std::ffi::{CStr, c_int};
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use cellkeep_keeper::numbers::{self, EMPTY, OUTPUT};
+use cellkeep_keeper::os;
+use cellkeep_keeper::progress::Progress;
+use cellkeep_keeper::wire::{EXHAUSTED_STATUS, FromKernel, Setup, ToKernel};
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::board::Board;
 use crate::checkpoint::{self, Checkpoints, Waking};
-use crate::layout::{self, BOARD, EMPTY, LASTING, LOADAVG, OUTPUT};
 use crate::link::{self, Waited};
-use crate::wire::{EXHAUSTED_STATUS, FromKernel, Setup, ToKernel};
-use crate::{os, reserve, room, signals};
+use crate::{memory_reserve, process_limit, signals};
 
 /// A fork holds its processor, so the reply gets a head start through the manager.
 const REPLY_HEAD_START: Duration = Duration::from_micros(300);
 
 struct Connection {
-    board: &'static Board,
+    progress: &'static Progress,
     rollback_max_mb: Option<u64>,
 }
 
@@ -35,16 +35,13 @@ static RESUMED: AtomicU64 = AtomicU64::new(0);
 type CellResult = (Option<String>, Option<(String, String, String)>);
 
 pub fn connect() -> io::Result<Setup> {
-    for number in LASTING {
-        fcntl_setfd(layout::borrow(number), FdFlags::CLOEXEC)?;
-    }
-    // SAFETY: the keeper placed it for this one use.
-    let board = Board::map(unsafe { OwnedFd::from_raw_fd(BOARD) })?;
+    // SAFETY: this is the kernel, and Python connects once.
+    let progress = unsafe { Progress::adopt() }?;
     link::claim();
     loop {
         if let Waited::Got(ToKernel::Setup(setup)) = link::next_command(None) {
             CONNECTION.get_or_init(|| Connection {
-                board,
+                progress,
                 rollback_max_mb: setup.rollback_max_mb,
             });
             return Ok(*setup);
@@ -54,26 +51,32 @@ pub fn connect() -> io::Result<Setup> {
 
 /// The number of the running cell, or else of the last.
 pub fn cell() -> u64 {
-    CONNECTION.get().map_or(0, |c| c.board.started.load(SeqCst))
+    CONNECTION
+        .get()
+        .map_or(0, |c| c.progress.started.load(SeqCst))
 }
 
 pub fn is_running() -> bool {
-    CONNECTION.get().is_some_and(|c| c.board.is_running())
+    CONNECTION.get().is_some_and(|c| c.progress.is_running())
 }
 
 /// A later number counts too: stopped cells can queue up while the kernel is held up.
 pub fn stop_requested() -> bool {
-    let stopped = CONNECTION.get().map_or(0, |c| c.board.stopped.load(SeqCst));
+    let stopped = CONNECTION
+        .get()
+        .map_or(0, |c| c.progress.stopped.load(SeqCst));
     stopped >= cell() && cell() > RESUMED.load(SeqCst)
 }
 
 pub fn claim_process_place(py: Python<'_>) -> PyResult<Option<u32>> {
-    (CONNECTION.get()).map_or(Ok(Some(0)), |connection| room::claim(py, connection.board))
+    (CONNECTION.get()).map_or(Ok(Some(0)), |connection| {
+        process_limit::claim(py, connection.progress)
+    })
 }
 
 pub fn keep_process_place(ticket: u32) {
     if let Some(connection) = CONNECTION.get() {
-        room::keep(connection.board, ticket);
+        process_limit::keep(connection.progress, ticket);
     }
 }
 
@@ -83,8 +86,8 @@ pub fn serve(runtime: Bound<'_, PyAny>) {
     };
     let mut kernel = Kernel {
         runtime,
-        board: connection.board,
-        checkpoints: Checkpoints::new(connection.board, connection.rollback_max_mb),
+        progress: connection.progress,
+        checkpoints: Checkpoints::new(connection.progress, connection.rollback_max_mb),
         had_timer: false,
     };
     signals::arm_reserve();
@@ -98,7 +101,7 @@ pub fn serve(runtime: Bound<'_, PyAny>) {
 struct Kernel<'py> {
     /// `Kernel` of `../runtime/kernel.py`.
     runtime: Bound<'py, PyAny>,
-    board: &'static Board,
+    progress: &'static Progress,
     checkpoints: Checkpoints,
     /// Whether an alarm was set before the last cell started.
     had_timer: bool,
@@ -141,7 +144,7 @@ impl Kernel<'_> {
                 self.checkpoints.outdate();
             }
             Waited::Got(ToKernel::Exit) => {
-                self.checkpoints.retire();
+                self.progress.retire_checkpoint();
                 let has_files = checkpoint::holds_descriptors();
                 self.report(self.runtime.call_method1("exit", (has_files,)));
                 os::exit(0);
@@ -159,25 +162,25 @@ impl Kernel<'_> {
         if let Some(reason) = self.checkpoints.refusal() {
             self.send(&FromKernel::NoCheckpoint(reason.into()));
         }
-        let has_input = input.is_some_and(|pipe| layout::place(pipe, 0).is_ok());
+        let has_input = input.is_some_and(|pipe| numbers::place(pipe, 0).is_ok());
         self.had_timer = alarm_is_set();
-        let had_room = reserve::take();
-        self.board.begin(cell, last_pid());
+        let had_room = memory_reserve::take();
+        self.progress.begin(cell);
         let py = self.runtime.py();
         let arguments = (run_id, code, has_input);
         let result = self.runtime.call_method1(intern!(py, "run"), arguments);
-        reserve::release();
+        memory_reserve::release();
         if !link::is_owner() {
             os::exit(1);
         }
         let result = result.and_then(|result| result.extract::<CellResult>());
         let (value, error) = result.unwrap_or_else(|error| (None, Some(describe(py, &error))));
         // A cell that fails with the heap full would leave every later cell to fail too.
-        let is_exhausted = error.is_some() && had_room && reserve::is_heap_full();
-        if is_exhausted && self.board.checkpoint().is_some() {
+        let is_exhausted = error.is_some() && had_room && memory_reserve::is_heap_full();
+        if is_exhausted && self.progress.checkpoint().is_some() {
             os::exit(EXHAUSTED_STATUS);
         }
-        self.board.ended.store(cell, SeqCst);
+        self.progress.ended.store(cell, SeqCst);
         if let Some(obstacle) = self.checkpoints.new_obstacle() {
             self.send(&FromKernel::NoCheckpoint(obstacle));
         }
@@ -189,16 +192,16 @@ impl Kernel<'_> {
     /// Gives the next cell the streams and signals that the first one had.
     fn reset_surroundings(&self) {
         for (source, number) in [(EMPTY, 0), (OUTPUT, 1), (OUTPUT, 2)] {
-            let _ = layout::place(source, number);
+            let _ = numbers::place(source, number);
         }
-        let _ = fcntl_setfl(layout::borrow(OUTPUT), OFlags::empty());
+        let _ = fcntl_setfl(numbers::borrow(OUTPUT), OFlags::empty());
         let py = self.runtime.py();
         self.report(self.runtime.call_method0(intern!(py, "reset_surroundings")));
         signals::arm();
     }
 
     fn unwind(&mut self) {
-        self.checkpoints.await_parked();
+        self.progress.await_parked();
         if !self.had_timer {
             // SAFETY: `alarm` touches no memory. It shares its timer with `setitimer`.
             unsafe { libc::alarm(0) };
@@ -222,11 +225,7 @@ impl Kernel<'_> {
     }
 
     fn take_over(&mut self, waking: Waking) {
-        // The cell that is undone may have been stopped before it started.
-        let undone = cell().max(self.board.stopped.load(SeqCst));
-        for count in [&self.board.started, &self.board.ended, &RESUMED] {
-            count.store(undone, SeqCst);
-        }
+        RESUMED.store(self.progress.undo_cell(), SeqCst);
         match waking.finish(&self.runtime) {
             Ok(restored) => self.send(&restored),
             Err(error) => {
@@ -290,13 +289,4 @@ fn describe(py: Python<'_>, error: &PyErr) -> (String, String, String) {
 fn alarm_is_set() -> bool {
     let left = checkpoint::alarm(libc::ITIMER_REAL).it_value;
     (left.tv_sec, left.tv_usec) != (0, 0)
-}
-
-/// The newest process id in this namespace: the last field of `/proc/loadavg`.
-fn last_pid() -> i32 {
-    let mut line = [0; 128];
-    let count = rustix::io::pread(layout::borrow(LOADAVG), &mut line, 0).unwrap_or(0);
-    let text = str::from_utf8(&line[..count]).unwrap_or_default();
-    let last = text.split_ascii_whitespace().next_back();
-    last.and_then(|pid| pid.parse().ok()).unwrap_or(0)
 }

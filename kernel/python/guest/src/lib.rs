@@ -2,22 +2,13 @@
 //!
 //! `../runtime/_guest.pyi` states what Python sees of it.
 
-mod board;
 mod checkpoint;
 mod instances;
-mod keeper;
 mod kernel;
-mod layout;
 mod link;
-mod os;
-mod processor;
-mod reserve;
-mod room;
+mod memory_reserve;
+mod process_limit;
 mod signals;
-mod socket;
-mod thread_image;
-#[path = "../../src/wire/mod.rs"]
-mod wire;
 
 #[pyo3::pymodule]
 mod _guest {
@@ -27,26 +18,27 @@ mod _guest {
     use pyo3::prelude::*;
     use pyo3::types::{PyDict, PyType};
 
-    use crate::wire::{Answer, FromKernel, ToStarter};
-    use crate::{checkpoint, keeper, kernel, layout, link, os, signals, socket};
+    use crate::{checkpoint, kernel, link, signals};
+    use cellkeep_keeper::wire::{Answer, FromKernel, ToStarter};
+    use cellkeep_keeper::{numbers, os, socket, supervisor};
 
     #[pymodule_export]
-    const STOP_SIGNAL: i32 = layout::STOP_SIGNAL;
+    const STOP_SIGNAL: i32 = numbers::STOP_SIGNAL;
     #[pymodule_export]
-    const STACK_SIGNAL: i32 = layout::STACK_SIGNAL;
+    const STACK_SIGNAL: i32 = numbers::STACK_SIGNAL;
     #[pymodule_export]
-    const DUMP_SIGNAL: i32 = layout::DUMP_SIGNAL;
+    const DUMP_SIGNAL: i32 = numbers::DUMP_SIGNAL;
     #[pymodule_export]
-    const CROWDED_SIGNAL: i32 = layout::CROWDED_SIGNAL;
+    const CROWDED_SIGNAL: i32 = numbers::CROWDED_SIGNAL;
     #[pymodule_export]
-    const DUMP_DESCRIPTOR: i32 = layout::DUMP;
+    const DUMP_DESCRIPTOR: i32 = numbers::DUMP;
 
     /// Serves as a zygote until the manager goes. Returns only in a new, confined kernel.
     #[pyfunction]
     fn fork_kernels() -> io::Result<()> {
         os::set_ignored(libc::SIGCHLD, true);
         while let Ok((ToStarter::Keeper(outline), descriptors)) = socket::next_request() {
-            if let Ok(Some(_)) = keeper::spawn(outline, descriptors) {
+            if let Ok(Some(_)) = supervisor::spawn(outline, descriptors) {
                 return Ok(());
             }
         }

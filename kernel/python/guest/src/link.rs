@@ -11,13 +11,12 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use cellkeep_keeper::numbers::{self, CONTROL};
+use cellkeep_keeper::wire::{self, Answer, FrameReader, FromKernel, ToKernel};
+use cellkeep_keeper::{os, progress, socket};
 use pyo3::prelude::*;
 use rustix::io::Errno;
 use rustix::thread::futex;
-
-use crate::layout::{self, CONTROL};
-use crate::wire::{self, Answer, FrameReader, FromKernel, ToKernel};
-use crate::{board, os, socket};
 
 /// The one process that may use the socket: a cell's forks inherit it, and must keep off it.
 static OWNER: AtomicI32 = AtomicI32::new(0);
@@ -69,7 +68,7 @@ impl Held {
     pub fn take_over(self) {
         claim();
         let (mut inbox, mut buffer) = (self.0, [0; 4096]);
-        while socket::receive(layout::borrow(CONTROL), &mut buffer, &mut Vec::new()).is_ok() {}
+        while socket::receive(numbers::borrow(CONTROL), &mut buffer, &mut Vec::new()).is_ok() {}
         inbox.frames = FrameReader::new();
         inbox.commands.clear();
         inbox.descriptors.clear();
@@ -77,14 +76,14 @@ impl Held {
             let why = "the kernel was rolled back during this call";
             awaited.get_or_insert_with(|| Answer::Error(why.into()));
         }
-        board::announce(&READS, READS.load(SeqCst).wrapping_add(1));
+        progress::announce(&READS, READS.load(SeqCst).wrapping_add(1));
     }
 }
 
 /// Holding the GIL keeps frames whole. The manager always reads, so this never waits for long.
 pub fn send(_: Python<'_>, message: &FromKernel) -> io::Result<()> {
     let frame = wire::encode(message).map_err(io::Error::other)?;
-    if is_owner() && socket::send_all(layout::borrow(CONTROL), &frame).is_err() {
+    if is_owner() && socket::send_all(numbers::borrow(CONTROL), &frame).is_err() {
         cut_off();
     }
     Ok(())
@@ -143,14 +142,14 @@ fn wait<T>(timeout: Option<Duration>, mut pick: impl FnMut(&mut Inbox) -> Option
             }
         }
         drop(held);
-        let readable = socket::readable(layout::borrow(CONTROL), timeout);
+        let readable = socket::readable(numbers::borrow(CONTROL), timeout);
         let mut held = inbox();
         held.has_reader = false;
         if matches!(readable, Ok(true)) && held.read().is_err() {
             cut_off();
         }
         if std::mem::take(&mut held.has_followers) {
-            board::announce(&READS, READS.load(SeqCst).wrapping_add(1));
+            progress::announce(&READS, READS.load(SeqCst).wrapping_add(1));
         }
         match readable {
             Ok(true) => {}
@@ -163,7 +162,7 @@ fn wait<T>(timeout: Option<Duration>, mut pick: impl FnMut(&mut Inbox) -> Option
 impl Inbox {
     fn read(&mut self) -> io::Result<()> {
         let mut buffer = [0; 2048];
-        match socket::receive(layout::borrow(CONTROL), &mut buffer, &mut self.descriptors) {
+        match socket::receive(numbers::borrow(CONTROL), &mut buffer, &mut self.descriptors) {
             Ok(count) => self.frames.feed(&buffer[..count]),
             Err(error) if socket::is_transient(&error) => {}
             Err(error) => return Err(error),

@@ -3,9 +3,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::layout::{CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
-use crate::os::SignalSet;
-use crate::{kernel, link, reserve};
+use cellkeep_keeper::numbers::{
+    CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL,
+};
+use cellkeep_keeper::os::SignalSet;
+
+use crate::{kernel, link, memory_reserve};
 
 /// The last cell to be interrupted. Later signals for it only wake it.
 static INTERRUPTED: AtomicU64 = AtomicU64::new(0);
@@ -26,7 +29,7 @@ pub fn arm() {
 
 pub fn arm_reserve() {
     extern "C" fn on_full_heap(_: i32) {
-        reserve::release();
+        memory_reserve::release();
     }
     handle(RESERVE_SIGNAL, on_full_heap, libc::SA_RESTART);
 }

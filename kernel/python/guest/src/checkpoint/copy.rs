@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
+use cellkeep_keeper::os::{self, SignalSet, field, read_proc};
+use cellkeep_keeper::progress::Progress;
+use cellkeep_keeper::supervisor::child_commands;
+use cellkeep_keeper::wire::FromKernel;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
-use rustix::process::{Signal, set_parent_process_death_signal, setpgid};
-use rustix::thread::{futex, name, set_name};
 
 use super::descriptors::{Descriptor, Descriptors, Watched};
 use super::fork::{self, ExitRecords};
@@ -15,11 +17,7 @@ use super::mappings::{Memory, Unmarked};
 use super::threads::{self, Activity, Frozen};
 use super::timers::Timers;
 use super::{identity, revival, running_loops, stdio};
-use crate::board::{self, Board, CHECKPOINT_NAME, PROMOTE};
-use crate::keeper::child_commands;
 use crate::link;
-use crate::os::{self, SignalSet, field, read_proc};
-use crate::wire::FromKernel;
 
 /// How a promoted checkpoint differs from the kernel that it was: `Losses` of `_guest.pyi`.
 #[derive(Default, IntoPyObject)]
@@ -56,7 +54,7 @@ pub struct Waking {
 }
 
 pub struct Copier {
-    pub board: &'static Board,
+    pub progress: &'static Progress,
     pub max_mb: u64,
     pub unmarked: Unmarked,
 }
@@ -117,23 +115,23 @@ impl Copier {
         listed: Option<Vec<Descriptor>>,
         pythons: &[RawFd],
     ) -> Result<Side, String> {
-        let (board, process) = (self.board, os::pid());
+        let (progress, process) = (self.progress, os::pid());
         let memory = Memory::survey(&mut self.unmarked)?;
         let open = listed.map_or_else(Descriptor::list, Ok)?;
         let descriptors = Descriptors::survey(open, pythons, &memory.shared)?;
         let timers = Timers::survey();
         let children = descriptors.may_lead_to_child().then(child_commands);
 
-        (board.checkpoint_after).store(board.ended.load(SeqCst), SeqCst);
+        (progress.checkpoint_after).store(progress.ended.load(SeqCst), SeqCst);
         let failed = |error| format!("the kernel could not fork: {error}");
         let records = ExitRecords::find().map_err(failed)?;
         // SAFETY: the copy keeps to this function's rule until it has started the threads.
         let forked = memory.wholly(|| unsafe { fork::sibling(records) })?;
         if let Some(copy) = forked.map_err(failed)? {
-            board.checkpoint_pid.store(copy, SeqCst);
+            progress.checkpoint_pid.store(copy, SeqCst);
             // A thread that closes a port or a pipe must find it free.
             if frozen.is_some() && descriptors.are_any() {
-                super::await_parked(board);
+                progress.await_parked();
             }
             return Ok(Side::Kernel(Baseline {
                 files: descriptors.watched(),
@@ -141,17 +139,8 @@ impl Copier {
             }));
         }
 
-        // A cell's signal to its own group must not reach the copy.
-        let _ = setpgid(None, None);
-        let own_name = name();
-        let _ = set_name(CHECKPOINT_NAME);
-        descriptors.let_go();
-        let _ = set_parent_process_death_signal(Some(Signal::KILL));
-        board::announce(&board.parked, order);
-        sleep_until_promoted(board, order);
+        progress.park(order, || descriptors.let_go());
 
-        let _ = own_name.and_then(|name| set_name(&name));
-        while SignalSet::all().take_pending() {}
         let mut losses = Losses {
             old_process: process,
             ..Losses::default()
@@ -218,16 +207,4 @@ fn flush(runtime: &Bound<'_, PyAny>, open: &[Descriptor]) -> Result<Vec<RawFd>, 
     let pythons = runtime.call_method1("flush_files", (writers,));
     (pythons.and_then(|pythons| pythons.extract()))
         .map_err(|error| format!("its open files could not be flushed ({error})"))
-}
-
-fn sleep_until_promoted(board: &Board, order: u32) {
-    loop {
-        match board.order.load(SeqCst) {
-            now if now == order => {
-                _ = futex::wait(&board.order, futex::Flags::empty(), order, None)
-            }
-            now if now == order | PROMOTE => return,
-            _ => os::exit(0),
-        }
-    }
 }

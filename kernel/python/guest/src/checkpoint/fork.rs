@@ -6,7 +6,7 @@
 use std::io;
 use std::ptr::null_mut;
 
-use crate::os;
+use cellkeep_keeper::os;
 
 /// Where the C library keeps what Linux reads and writes when the calling thread ends.
 #[derive(Clone, Copy)]

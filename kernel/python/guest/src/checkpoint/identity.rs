@@ -7,12 +7,12 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 
+use cellkeep_keeper::os;
 use cellkeep_sandbox::THREAD_ALLOWANCE;
 use libc::pthread_t;
 
 use super::fork::ExitRecords;
 use super::imports::libraries;
-use crate::os;
 
 /// A library that calls one of these must see the real id. It may pass that to Linux, or reseed
 /// its random numbers when it changes, as it should after a rollback.

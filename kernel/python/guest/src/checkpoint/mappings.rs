@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use cellkeep_keeper::os::read_proc;
+use cellkeep_keeper::progress;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 
 use super::Losses;
-use crate::board;
-use crate::os::read_proc;
 
 type Semaphore = [u8; size_of::<libc::sem_t>()];
 
@@ -121,7 +121,7 @@ impl Memory {
                 let semaphore = mapping.start.cast::<Semaphore>();
                 // SAFETY: the C library mapped a semaphore there, and no thread is at work.
                 semaphores.push((semaphore, unsafe { semaphore.read_volatile() }));
-            } else if nameless.strip_prefix("/memfd:") != Some(board::NAME) {
+            } else if nameless.strip_prefix("/memfd:") != Some(progress::NAME) {
                 shared.push(mapping);
             }
         }

@@ -13,13 +13,10 @@ mod stdio;
 mod threads;
 mod timers;
 
-use std::path::Path;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
-
+use cellkeep_keeper::os::SignalSet;
+use cellkeep_keeper::progress::Progress;
 use pyo3::prelude::*;
 use rustix::process::{DumpableBehavior, dumpable_behavior};
-use rustix::thread::futex;
 
 pub use self::copy::Waking;
 use self::copy::{Baseline, Copier, Losses, Side};
@@ -27,9 +24,6 @@ use self::descriptors::Descriptor;
 use self::threads::Frozen;
 pub use self::threads::is_asleep;
 pub use self::timers::alarm;
-use crate::board::{self, Board, PROMOTE};
-use crate::os::SignalSet;
-use crate::socket::timespec;
 
 enum State {
     Off,
@@ -44,7 +38,7 @@ enum State {
 }
 
 pub struct Checkpoints {
-    board: &'static Board,
+    progress: &'static Progress,
     copier: Copier,
     state: State,
     /// Whether a cell is waiting to start.
@@ -54,11 +48,11 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn new(board: &'static Board, max_mb: Option<u64>) -> Self {
+    pub fn new(progress: &'static Progress, max_mb: Option<u64>) -> Self {
         Self {
-            board,
+            progress,
             copier: Copier {
-                board,
+                progress,
                 max_mb: max_mb.unwrap_or(0),
                 unmarked: Default::default(),
             },
@@ -92,7 +86,7 @@ impl Checkpoints {
             State::Off | State::Refused(_) => false,
             State::Due | State::Postponed | State::RefusedEarly => true,
             State::Taken(baseline) if first_time && has_moved_on(baseline, runtime) => true,
-            State::Taken(_) if self.await_parked() => false,
+            State::Taken(_) if self.progress.await_parked() => false,
             State::Taken(_) if first_time => true,
             State::Taken(_) => {
                 self.state = State::Refused("its copy of the kernel died".into());
@@ -127,22 +121,9 @@ impl Checkpoints {
         open.iter().find_map(Descriptor::obstacle)
     }
 
-    pub fn await_parked(&self) -> bool {
-        await_parked(self.board)
-    }
-
-    /// Tells the checkpoint to leave. Returns the order under which the next one sleeps.
-    pub fn retire(&self) -> u32 {
-        self.await_parked();
-        self.board.checkpoint_pid.store(0, SeqCst);
-        let order = (self.board.order.load(SeqCst) | PROMOTE).wrapping_add(1);
-        board::announce(&self.board.order, order);
-        order
-    }
-
     /// Replaces the checkpoint. If it is ever promoted, this returns a second time, in the copy.
     pub fn take(&mut self, runtime: &Bound<'_, PyAny>) -> Option<Box<Waking>> {
-        let order = self.retire();
+        let order = self.progress.retire_checkpoint();
         match self.copier.copy(runtime, order) {
             Ok(Side::Kernel(baseline)) => {
                 self.can_freeze |= baseline.threads.is_some();
@@ -168,21 +149,6 @@ fn has_moved_on(baseline: &Baseline, runtime: &Bound<'_, PyAny>) -> bool {
     };
     baseline.files.iter().any(|file| file.has_changed())
         || (baseline.threads).is_some_and(|at_rest| at_rest.is_exceeded() && runs_python())
-}
-
-/// Waits until the copy holds nothing of the kernel's. False if there is no copy.
-fn await_parked(board: &Board) -> bool {
-    loop {
-        let (pid, parked) = (board.checkpoint_pid.load(SeqCst), board.parked.load(SeqCst));
-        if pid == 0 || parked == board.order.load(SeqCst) {
-            return pid != 0;
-        }
-        let (flags, patience) = (futex::Flags::empty(), timespec(Duration::from_millis(20)));
-        let woken = futex::wait(&board.parked, flags, parked, Some(&patience));
-        if woken.is_err() && !Path::new(&format!("/proc/{pid}")).exists() {
-            return false;
-        }
-    }
 }
 
 pub fn holds_descriptors() -> bool {

@@ -10,14 +10,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+use cellkeep_keeper::socket::timespec;
+use cellkeep_keeper::thread_image::ThreadImage;
+use cellkeep_keeper::{processor, progress};
 use rustix::thread::futex;
 
 use super::fork::ExitRecords;
 use super::heap::map_uncounted;
 use super::identity;
-use crate::socket::timespec;
-use crate::thread_image::ThreadImage;
-use crate::{board, processor};
 
 /// A thread starts on a stack of this size, and keeps it as its stack for signals. Which one it had
 /// cannot be read from outside, and runtimes such as Go's need one.
@@ -86,7 +86,7 @@ pub unsafe fn start(images: &[Box<ThreadImage>], own: ExitRecords) -> io::Result
 }
 
 pub fn finish() {
-    board::announce(&IS_MENDING, 0);
+    progress::announce(&IS_MENDING, 0);
 }
 
 fn new_stacks(images: &[Box<ThreadImage>]) -> io::Result<*mut c_void> {

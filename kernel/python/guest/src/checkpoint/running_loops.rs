@@ -1,9 +1,8 @@
 //! Up to 3.11, asyncio notes the process id beside each thread's running loop, and finds no loop
 //! once that has changed. Python code cannot reach another thread's note.
 
+use cellkeep_keeper::os;
 use pyo3::{Python, ffi};
-
-use crate::os;
 
 unsafe extern "C" {
     // Every version has these, though the stable ABI leaves them out.

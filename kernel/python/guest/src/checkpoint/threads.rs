@@ -3,13 +3,13 @@
 use std::io;
 use std::time::Duration;
 
+use cellkeep_keeper::numbers::{FREEZER, borrow};
+use cellkeep_keeper::os::{read_proc, usage};
+use cellkeep_keeper::socket;
+use cellkeep_keeper::thread_image::{FIXED_BYTES, FREEZE, FROZEN, THAW, ThreadImage};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::heap::SpareHeap;
-use crate::layout::{FREEZER, borrow};
-use crate::os::{read_proc, usage};
-use crate::socket;
-use crate::thread_image::{FIXED_BYTES, FREEZE, FROZEN, THAW, ThreadImage};
 
 /// Longer than the keeper waits for a thread.
 const KEEPER_PATIENCE: Duration = Duration::from_secs(5);

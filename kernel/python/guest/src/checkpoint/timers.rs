@@ -5,7 +5,7 @@
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use crate::os::read_proc;
+use cellkeep_keeper::os::read_proc;
 
 const ALARMS: [(i32, i32); 3] = [
     (libc::ITIMER_REAL, libc::SIGALRM),
@@ -61,7 +61,7 @@ impl Timers {
         for mut timer in self.created {
             let target = &mut timer.event.sigev_notify_thread_id;
             let renamed = threads.iter().find(|(old, _)| old == target);
-            *target = renamed.map_or_else(crate::os::pid, |(_, new)| *new);
+            *target = renamed.map_or_else(cellkeep_keeper::os::pid, |(_, new)| *new);
             // A clock of processor time is negative.
             let time = &mut timer.setting.it_value;
             let left = left(time.tv_sec, time.tv_nsec, timer.clock >= 0);
@@ -137,7 +137,7 @@ fn is_fatal(signal: i32) -> bool {
         action
     };
     action.sa_sigaction == libc::SIG_DFL
-        && !crate::os::SignalSet::of(&[])
+        && !cellkeep_keeper::os::SignalSet::of(&[])
             .apply(libc::SIG_BLOCK)
             .contains(signal)
 }

@@ -5,6 +5,9 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
+use cellkeep_keeper::numbers::borrow;
+use cellkeep_keeper::os::field;
+use cellkeep_keeper::socket::timespec;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::write;
 use rustix::time::{
@@ -13,9 +16,6 @@ use rustix::time::{
 };
 
 use super::Descriptor;
-use crate::layout::borrow;
-use crate::os::field;
-use crate::socket::timespec;
 
 pub struct Event {
     descriptor: Descriptor,

@@ -12,13 +12,13 @@ use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
+use cellkeep_keeper::numbers::borrow;
+use cellkeep_keeper::os;
 use libc::AT_FDCWD;
 use rustix::fs::{AtFlags, CWD, OFlags, fcntl_getfl, fstat, readlinkat_raw, stat, statat};
 
 use super::Descriptor;
 use crate::checkpoint::imports::{Library, libraries};
-use crate::layout::borrow;
-use crate::os;
 
 type Text = *const c_char;
 

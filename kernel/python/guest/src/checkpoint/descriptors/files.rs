@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use cellkeep_keeper::numbers::borrow;
 use rustix::fs::{
     AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat, fstat, open, seek, stat, statat, tell,
 };
@@ -23,7 +24,6 @@ use super::fence::{self, SideFiles};
 use super::locks::Lock;
 use crate::checkpoint::Losses;
 use crate::checkpoint::mappings::Mapping;
-use crate::layout::borrow;
 
 /// A write through a mapping may leave a file's times alone, so its contents are compared. One
 /// that is larger counts as changed, which for an unguarded file only has it named.
@@ -376,7 +376,7 @@ impl File {
             let private = |file: &OwnedFd| mapping.map_again(file.as_fd(), MapFlags::PRIVATE);
             let private = readable.as_ref().map_err(|error| *error).and_then(private);
             if private.or_else(|_| mapping.forbid_writing()).is_err() {
-                crate::os::exit(1);
+                cellkeep_keeper::os::exit(1);
             }
         }
         self.descriptor.disable();

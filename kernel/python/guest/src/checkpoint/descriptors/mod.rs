@@ -15,6 +15,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::PathBuf;
 
+use cellkeep_keeper::numbers::{self, LASTING, OUTPUT, borrow};
+use cellkeep_keeper::os::{self, list_proc, read_proc};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, Stat, fcntl_getfl, fcntl_setfl, fstat, major, open};
 use rustix::io::{fcntl_getfd, fcntl_setfd};
@@ -26,8 +28,6 @@ use self::pipes::Pipes;
 use self::sockets::Sockets;
 use super::Losses;
 use super::mappings::Mapping;
-use crate::layout::{self, LASTING, OUTPUT, borrow};
-use crate::os::{self, list_proc, read_proc};
 
 /// `/dev/null`, `/dev/zero` and `/dev/urandom` have no state to share.
 const MEMORY_DEVICES: u32 = 1;
@@ -126,7 +126,7 @@ impl Descriptor {
     /// Has the number lead to `file` from now on.
     fn replace(&self, file: impl AsFd) -> io::Result<()> {
         let on_exec = fcntl_getfd(self.fd())?;
-        layout::place(file.as_fd().as_raw_fd(), self.number)?;
+        numbers::place(file.as_fd().as_raw_fd(), self.number)?;
         Ok(fcntl_setfd(self.fd(), on_exec)?)
     }
 

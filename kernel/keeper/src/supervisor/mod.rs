@@ -1,15 +1,16 @@
 //! The keeper: the parent of a kernel and its checkpoint, and the heir of all their orphans.
 //!
-//! It runs no Python and stays outside the sandbox. It signals, kills and promotes when the manager
+//! It runs no cell's code and stays outside the sandbox. It signals, kills and promotes when the manager
 //! says so, freezes threads for a checkpoint, enforces the limits, and ends every descendant when
 //! the manager's socket closes.
 
+mod descendants;
 mod freezer;
 mod limits;
 mod serve;
+pub mod starter;
 mod storage;
 mod tracee;
-mod tree;
 mod waits;
 
 use std::fs::File;
@@ -21,18 +22,16 @@ use cellkeep_sandbox::Outline;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open, set_parent_process_death_signal};
 
-#[allow(unused_imports, reason = "only the guest uses it")]
-pub use self::tree::child_commands;
-use crate::board::Board;
+pub use self::descendants::child_commands;
 use crate::os::{self, SignalSet};
+use crate::progress::Progress;
 use crate::wire::{self, FrameReader, FromKeeper, ToKeeper};
-use crate::{layout, socket};
+use crate::{numbers, socket};
 
 /// From Linux's `fcntl.h`; the libc crate does not have it for every target.
 const F_SETSIG: libc::c_int = 10;
 
-/// What a kernel needs if it has still to start its interpreter.
-#[allow(dead_code, reason = "only the starter reads it")]
+/// What a kernel needs if it has still to start its program.
 pub struct Confined {
     pub executable: PathBuf,
     pub environment: Vec<(String, String)>,
@@ -76,10 +75,10 @@ fn start_kernel(
     os::set_ignored(libc::SIGCHLD, false);
     manager.wake_on_news()?;
     // SAFETY: no Rust value owns this number, and it need not be open.
-    unsafe { libc::close(layout::VIEW) };
-    layout::place(File::open("/dev/null")?, 0)?;
-    for number in [1, 2, layout::OUTPUT] {
-        layout::place(output.as_raw_fd(), number)?;
+    unsafe { libc::close(numbers::VIEW) };
+    numbers::place(File::open("/dev/null")?, 0)?;
+    for number in [1, 2, numbers::OUTPUT] {
+        numbers::place(output.as_raw_fd(), number)?;
     }
     drop(output);
 
@@ -89,20 +88,20 @@ fn start_kernel(
     };
     manager.hand_over_pidfd();
     let cage = plan.enter(outlined).map_err(io::Error::other)?;
-    let board_file = Board::create()?;
+    let progress_file = Progress::create()?;
     let (dump_reader, dump_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
     let freezer = freezer::Freezer::new()?;
 
     // SAFETY: the keeper has one thread until `supervise`.
     let Some(kernel) = (unsafe { os::fork() })? else {
         // Opened only now, it lies on a read-only mount under `strict`.
-        layout::place(File::open("/dev/null")?, 0)?;
-        layout::place(0, layout::EMPTY)?;
-        layout::place(control, layout::CONTROL)?;
-        layout::place(dump_writer, layout::DUMP)?;
-        layout::place(freezer.kernels_end.as_fd(), layout::FREEZER)?;
-        layout::place(board_file, layout::BOARD)?;
-        layout::place(File::open("/proc/loadavg")?, layout::LOADAVG)?;
+        numbers::place(File::open("/dev/null")?, 0)?;
+        numbers::place(0, numbers::EMPTY)?;
+        numbers::place(control, numbers::CONTROL)?;
+        numbers::place(dump_writer, numbers::DUMP)?;
+        numbers::place(freezer.kernels_end.as_fd(), numbers::FREEZER)?;
+        numbers::place(progress_file, numbers::PROGRESS)?;
+        numbers::place(File::open("/proc/loadavg")?, numbers::LOADAVG)?;
         cage.confine().map_err(io::Error::other)?;
         set_parent_process_death_signal(Some(Signal::KILL))?;
         SignalSet::of(&[]).apply(libc::SIG_SETMASK);
@@ -117,11 +116,11 @@ fn start_kernel(
     let _ = rustix::thread::set_name(c"kernel-keeper");
     let served = cage.supervise().map_err(io::Error::other).and_then(|()| {
         let watch = limits::Watch::new(&plan);
-        let board = Board::map(board_file)?;
-        serve::Keeper::new(manager, board, kernel, dump_reader, watch)?.serve(freezer);
+        let progress = Progress::map(progress_file)?;
+        serve::Keeper::new(manager, progress, kernel, dump_reader, watch)?.serve(freezer);
         Ok(())
     });
-    tree::kill_all_but(None, |_, _| {});
+    descendants::kill_all_but(None, |_, _| {});
     served?;
     os::exit(0)
 }

@@ -8,8 +8,8 @@ use rustix::process::{WaitOptions, wait};
 
 use super::freezer;
 use super::tracee::Tracee;
-use crate::board::CHECKPOINT_NAME;
 use crate::os::{self, SignalSet, list_proc, read_proc};
+use crate::progress::CHECKPOINT_NAME;
 use crate::socket::timespec;
 use crate::wire::DeathCause;
 

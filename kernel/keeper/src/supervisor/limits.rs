@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use cellkeep_sandbox::{Plan, THREAD_ALLOWANCE};
 
+use super::descendants::{self, Process};
 use super::storage::Storage;
-use super::tree::{self, Process};
 use crate::os::{field, read_proc};
 use crate::wire::DeathCause;
 
@@ -110,7 +110,7 @@ impl Watch {
     /// All the keeper's descendants, or enough to be too many, and apart from them the checkpoint.
     fn survey(&self, checkpoint: Option<i32>) -> (Vec<Process>, Option<Process>) {
         let allowed = self.max_processes + PASSING_PROCESSES;
-        let mut live = tree::families(tree::own_children(), allowed + 2);
+        let mut live = descendants::families(descendants::own_children(), allowed + 2);
         let parked = live.iter().position(|p| Some(p.pid) == checkpoint);
         let parked = parked.map(|index| live.swap_remove(index));
         (live, parked)

@@ -5,23 +5,31 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
-use rustix::thread::futex;
+use rustix::process::{Signal, set_parent_process_death_signal, setpgid};
+use rustix::thread::{futex, name, set_name};
 use rustix::time::{ClockId, clock_gettime};
 
-pub const NAME: &str = "cellkeep-board";
+use crate::numbers::{self, LASTING, LOADAVG, PROGRESS};
+use crate::os;
+use crate::socket::timespec;
+
+pub const NAME: &str = "cellkeep-progress";
 /// The process name of a checkpoint, from when it parks until it is promoted.
 pub const CHECKPOINT_NAME: &CStr = c"kernel-copy";
-/// The low bit of [`Board::order`]; the other bits count checkpoints.
+/// The low bit of [`Progress::order`]; the other bits count checkpoints.
 pub const PROMOTE: u32 = 1;
 
 #[repr(C)]
-pub struct Board {
+pub struct Progress {
     /// The last cell whose code started, ended, or was told to stop.
     pub started: AtomicU64,
     pub ended: AtomicU64,
@@ -53,12 +61,24 @@ pub struct Moment {
     last_pid: i32,
 }
 
-impl Board {
+impl Progress {
     pub fn create() -> io::Result<OwnedFd> {
         let file = memfd_create(NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, size_of::<Self>() as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok(file)
+    }
+
+    /// Maps the page that the keeper left, and keeps the kernel's descriptors from its children.
+    ///
+    /// # Safety
+    /// Only a kernel may call this, and only once.
+    pub unsafe fn adopt() -> io::Result<&'static Self> {
+        for number in LASTING {
+            fcntl_setfd(numbers::borrow(number), FdFlags::CLOEXEC)?;
+        }
+        // SAFETY: the keeper placed it for this one use.
+        Self::map(unsafe { OwnedFd::from_raw_fd(PROGRESS) })
     }
 
     pub fn map(file: impl AsFd) -> io::Result<&'static Self> {
@@ -79,12 +99,13 @@ impl Board {
         }
     }
 
-    pub fn begin(&self, cell: u64, last_pid: i32) {
+    /// Called by the kernel as a cell's code starts.
+    pub fn begin(&self, cell: u64) {
         let now = clock_gettime(ClockId::Boottime);
         let rate = rustix::param::clock_ticks_per_second();
         let tick = now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000;
         self.start_tick.store(tick, SeqCst);
-        self.start_pid.store(last_pid, SeqCst);
+        self.start_pid.store(last_pid(), SeqCst);
         self.started.store(cell, SeqCst);
     }
 
@@ -95,7 +116,7 @@ impl Board {
         }
     }
 
-    /// Returns `room` as it stands, for [`Board::offer_room`].
+    /// Returns `room` as it stands, for [`Progress::offer_room`].
     pub fn begin_count(&self) -> i32 {
         let room = self.room.load(SeqCst);
         self.counts_begun.fetch_add(1, SeqCst);
@@ -111,6 +132,61 @@ impl Board {
 
     pub fn is_running(&self) -> bool {
         self.started.load(SeqCst) != self.ended.load(SeqCst)
+    }
+
+    /// Waits until the copy holds nothing of the kernel's. False if there is no copy.
+    pub fn await_parked(&self) -> bool {
+        loop {
+            let (pid, parked) = (self.checkpoint_pid.load(SeqCst), self.parked.load(SeqCst));
+            if pid == 0 || parked == self.order.load(SeqCst) {
+                return pid != 0;
+            }
+            let (flags, patience) = (futex::Flags::empty(), timespec(Duration::from_millis(20)));
+            let woken = futex::wait(&self.parked, flags, parked, Some(&patience));
+            if woken.is_err() && !Path::new(&format!("/proc/{pid}")).exists() {
+                return false;
+            }
+        }
+    }
+
+    /// Tells the checkpoint to leave. Returns the order under which the next one sleeps.
+    pub fn retire_checkpoint(&self) -> u32 {
+        self.await_parked();
+        self.checkpoint_pid.store(0, SeqCst);
+        let order = (self.order.load(SeqCst) | PROMOTE).wrapping_add(1);
+        announce(&self.order, order);
+        order
+    }
+
+    /// Makes this new copy of the kernel its checkpoint. It returns only if it is promoted.
+    pub fn park(&self, order: u32, let_go_of_descriptors: impl FnOnce()) {
+        // A cell's signal to its own group must not reach the copy.
+        let _ = setpgid(None, None);
+        let own_name = name();
+        let _ = set_name(CHECKPOINT_NAME);
+        let_go_of_descriptors();
+        let _ = set_parent_process_death_signal(Some(Signal::KILL));
+        announce(&self.parked, order);
+        loop {
+            match self.order.load(SeqCst) {
+                now if now == order => {
+                    _ = futex::wait(&self.order, futex::Flags::empty(), order, None)
+                }
+                now if now == order | PROMOTE => break,
+                _ => os::exit(0),
+            }
+        }
+        let _ = own_name.and_then(|name| set_name(&name));
+        while os::SignalSet::all().take_pending() {}
+    }
+
+    /// Called by a promoted checkpoint. Returns the cell that is undone.
+    pub fn undo_cell(&self) -> u64 {
+        // It may have been stopped before it started.
+        let undone = self.started.load(SeqCst).max(self.stopped.load(SeqCst));
+        self.started.store(undone, SeqCst);
+        self.ended.store(undone, SeqCst);
+        undone
     }
 
     /// The checkpoint's process, if one is ready for promotion.
@@ -134,4 +210,13 @@ impl Moment {
 pub fn announce(word: &AtomicU32, value: u32) {
     word.store(value, SeqCst);
     let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
+}
+
+/// The newest process id in this namespace: the last field of `/proc/loadavg`.
+fn last_pid() -> i32 {
+    let mut line = [0; 128];
+    let count = rustix::io::pread(numbers::borrow(LOADAVG), &mut line, 0).unwrap_or(0);
+    let text = str::from_utf8(&line[..count]).unwrap_or_default();
+    let last = text.split_ascii_whitespace().next_back();
+    last.and_then(|pid| pid.parse().ok()).unwrap_or(0)
 }

@@ -1,13 +1,15 @@
 //! The task that owns one kernel's sockets and follows its cells.
 
+mod dialect;
+mod handle;
 mod host_pid;
 mod input;
-mod ladder;
 mod link;
 mod notes;
 mod output;
 mod overrule;
-mod stack;
+mod starter;
+mod stopping;
 mod tools;
 mod watched;
 
@@ -15,23 +17,29 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    CellError, CellRequest, CellSink, Census, Display, Ending, Outcome, Turn, Usage, Verdict,
+    CellError, CellRequest, CellSink, Census, Display, Ending, Kernel, KernelSpec, Outcome, Turn,
+    Usage, Verdict,
 };
+use cellkeep_sandbox::Plan;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep, sleep};
 
+pub use self::dialect::Dialect;
+use self::handle::ProcessKernel;
 use self::input::Input;
-use self::ladder::Phase;
 use self::link::{Link, Received};
 use self::notes::Limits;
 use self::output::Output;
+pub use self::starter::{Starter, sealed};
+use self::stopping::Phase;
 use crate::wire::{Answer, FRAME_BYTES, FromKeeper, FromKernel, Setup, ToKeeper, ToKernel};
 
 const QUEUED_COMMANDS: usize = 1024;
@@ -43,7 +51,7 @@ const STACK_PATIENCE: Duration = Duration::from_millis(200);
 const BACKLOG_PAUSE: usize = 4 * 1024 * 1024;
 const BACKLOG_LIMIT: usize = 3 * FRAME_BYTES;
 
-pub enum Command {
+enum Command {
     Run(CellRequest, oneshot::Sender<Outcome>),
     Interrupt(Turn, oneshot::Sender<Verdict>),
     Stack(Turn, oneshot::Sender<String>),
@@ -68,33 +76,41 @@ pub struct Ends {
 
 pub enum StartError {
     Refused(String),
-    /// The interpreter ended, with these words.
+    /// The kernel's program ended, with these words.
     Died(String),
     /// The starter ended before it forked.
     NoKeeper,
 }
 
-/// Resolves when the kernel is ready. It ends when the sender, or this future, is dropped.
+/// A kernel's program, and how it is to be confined.
+pub struct Program {
+    pub plan: Plan,
+    pub executable: PathBuf,
+    /// The environment of packages that it is to use.
+    pub venv: Option<PathBuf>,
+    pub dialect: Box<dyn Dialect>,
+}
+
+/// Resolves when the kernel is ready. That ends when it, or this future, is dropped.
 pub async fn start(
     ends: Ends,
-    plan: &ToKeeper,
-    setup: Setup,
-    grace: Option<Duration>,
-) -> Result<mpsc::Sender<Command>, StartError> {
+    spec: &KernelSpec,
+    program: Program,
+) -> Result<Box<dyn Kernel>, StartError> {
     let (sender, commands) = mpsc::channel(QUEUED_COMMANDS);
     let (report, ready) = oneshot::channel();
-    let driver = Driver::new(ends, plan, setup, grace, commands, report);
+    let driver = Driver::new(ends, spec, program, commands, report);
     tokio::spawn(
         driver
             .map_err(|error| StartError::Refused(error.to_string()))?
             .serve(),
     );
     ready.await.unwrap_or(Err(StartError::NoKeeper))?;
-    Ok(sender)
+    Ok(Box::new(ProcessKernel::new(sender)))
 }
 
 /// The outcome of a cell whose driver ended without giving one.
-pub fn driver_lost() -> Outcome {
+fn driver_lost() -> Outcome {
     Outcome {
         ending: Ending::Crashed(CellError::frameless(
             "KernelCrash",
@@ -118,7 +134,7 @@ struct Driver {
     /// The last cell that settled before the kernel came to it.
     skipped: u64,
     calls: tools::Calls,
-    sources: stack::Sources,
+    dialect: Box<dyn Dialect>,
     limits: Limits,
     has_rollback: bool,
     grace: Option<Duration>,
@@ -157,12 +173,27 @@ enum Event {
 impl Driver {
     fn new(
         ends: Ends,
-        plan: &ToKeeper,
-        setup: Setup,
-        grace: Option<Duration>,
+        spec: &KernelSpec,
+        program: Program,
         commands: mpsc::Receiver<Command>,
         report: oneshot::Sender<Result<(), StartError>>,
     ) -> io::Result<Self> {
+        let (plan, executable) = (program.plan, program.executable);
+        let setup = Setup {
+            executable: executable.clone(),
+            venv: program.venv,
+            environment: plan.environment.clone(),
+            workspace: spec.policy.workspace.clone(),
+            scratch: spec.policy.scratch.clone(),
+            level: plan.level,
+            network: spec.policy.network,
+            memory_mb: plan.memory_mb,
+            max_processes: plan.max_processes,
+            parallel_width: spec.parallel_width,
+            rollback_max_mb: spec.rollback.then_some(spec.rollback_max_mb),
+        };
+        let plan = Box::new(plan);
+        let start = ToKeeper::Start { plan, executable };
         let mut driver = Self {
             commands: Some(commands),
             keeper: Link::new(ends.keeper)?.awaiting_descriptor(),
@@ -174,13 +205,13 @@ impl Driver {
             cell: Cell::default(),
             skipped: 0,
             calls: tools::Calls::default(),
-            sources: stack::Sources::default(),
+            dialect: program.dialect,
             limits: Limits {
                 memory_mb: setup.memory_mb,
                 max_processes: setup.max_processes,
             },
             has_rollback: setup.rollback_max_mb.is_some(),
-            grace,
+            grace: spec.interrupt_grace,
             watched_at: Instant::now(),
             stack_replies: Vec::new(),
             stack_deadline: None,
@@ -189,7 +220,7 @@ impl Driver {
             shutdown_reply: None,
         };
         let not_text = |_| io::Error::other("a path in its settings is not valid UTF-8");
-        driver.keeper.send_with(plan, None).map_err(not_text)?;
+        driver.keeper.send_with(&start, None).map_err(not_text)?;
         let setup = ToKernel::Setup(Box::new(setup));
         driver.kernel.send_with(&setup, None).map_err(not_text)?;
         Ok(driver)
@@ -340,7 +371,7 @@ impl Driver {
         }
         self.phase = Phase::Running;
         if let ToKernel::Run { run_id, code, .. } = message {
-            self.sources.remember(run_id, code);
+            self.dialect.remember(run_id, code);
         }
         if self.watched_at.elapsed() > WATCH_EVERY {
             self.watched_at = Instant::now();
@@ -398,7 +429,7 @@ impl Driver {
                 let line = format!("[cellkeep: {why}; no file can be written until some go]\n");
                 self.output.remark(self.cell.sink.as_deref(), &line);
             }
-            FromKeeper::Dump(dump) => match self.sources.explain(&dump) {
+            FromKeeper::Dump(dump) => match self.dialect.explain_dump(&dump) {
                 Some(stack) => self.report_stack(&stack),
                 None => self.stack_replies.clear(),
             },

@@ -6,7 +6,7 @@ use cellkeep_kernel::limits::{OPEN_TOOL_CALLS, TOOL_ARGUMENT_BYTES};
 use cellkeep_kernel::{BoxFuture, CellSink, JsonText};
 use serde_json::Value;
 
-use super::ladder::Phase;
+use super::stopping::Phase;
 use super::{BACKLOG_LIMIT, Driver};
 use crate::wire::{Answer, ToKernel};
 

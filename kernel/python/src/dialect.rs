@@ -1,21 +1,25 @@
-//! Turns what `faulthandler` writes for a cell that is stuck in C into a traceback.
+//! What the driver must know of Python: its processes, and the stacks that `faulthandler` writes.
 
 use std::collections::VecDeque;
 use std::fmt::Write;
 
+use cellkeep_keeper::driver::Dialect;
+
 /// Of earlier cells. The newest is kept whatever its size.
 const REMEMBERED_BYTES: usize = 64 * 1024;
 const LINE_CHARS: usize = 200;
+/// Helpers of `multiprocessing` and joblib that start again by themselves.
+const UNSEEN_HELPERS: &[&str] = &["resource_tracker", "multiprocessing.forkserver", "loky"];
 
-/// The code of the latest cells, since `faulthandler` knows only files and line numbers.
 #[derive(Default)]
-pub struct Sources {
+pub struct PythonDialect {
+    /// The code of the latest cells, since `faulthandler` knows only files and line numbers.
     cells: VecDeque<(String, String)>,
     bytes: usize,
 }
 
-impl Sources {
-    pub fn remember(&mut self, run_id: String, code: String) {
+impl Dialect for PythonDialect {
+    fn remember(&mut self, run_id: String, code: String) {
         while self.bytes > REMEMBERED_BYTES {
             self.bytes -= self
                 .cells
@@ -27,7 +31,7 @@ impl Sources {
         self.cells.push_back(cell);
     }
 
-    pub fn explain(&self, dump: &str) -> Option<String> {
+    fn explain_dump(&self, dump: &str) -> Option<String> {
         let mut text = String::new();
         for (file, number, function) in dump.lines().rev().filter_map(frame) {
             if file.starts_with("<cellkeep>") {
@@ -41,6 +45,17 @@ impl Sources {
         (!text.is_empty()).then_some(text)
     }
 
+    fn restarts_itself(&self, command_line: &str) -> bool {
+        UNSEEN_HELPERS.iter().any(|it| command_line.contains(it))
+    }
+
+    fn name_of(&self, command_line: &str) -> Option<&'static str> {
+        (command_line.contains(" cellkeep-zygote") || command_line.ends_with(" cellkeep-kernel"))
+            .then_some("a forked Python worker")
+    }
+}
+
+impl PythonDialect {
     fn line(&self, file: &str, number: usize) -> Option<String> {
         let run_id = file.strip_prefix("<cell ")?.strip_suffix('>')?;
         let (_, code) = self.cells.iter().rfind(|(known, _)| known == run_id)?;

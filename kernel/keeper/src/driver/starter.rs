@@ -1,21 +1,21 @@
 //! A child of the manager that forks keepers: a zygote, or the starter of one cold kernel.
 
 use std::fs::File;
-use std::io;
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 
 use cellkeep_sandbox::Outline;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair, sockopt};
 use rustix::pipe::{PipeFlags, pipe_with};
 use tokio::process::Command;
 
-use crate::driver::Ends;
-use crate::program::Program;
+use super::Ends;
 use crate::wire::{self, ToStarter};
 
 /// Linux limits the descriptors that a user may have in flight, so few requests may queue.
@@ -32,11 +32,12 @@ pub struct Starter {
 }
 
 impl Starter {
-    pub fn spawn(program: &Program) -> io::Result<Self> {
+    /// `program` is a [`sealed`] file.
+    pub fn spawn(program: &File) -> io::Result<Self> {
         let (socket, theirs) = socket_pair(SocketType::SEQPACKET)?;
         sockopt::set_socket_send_buffer_size(&socket, QUEUE_BYTES)?;
         let errors = File::from(memfd_create("cellkeep-errors", MemfdFlags::CLOEXEC)?);
-        let mut child = Command::new(program.starter_path())
+        let mut child = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
             .arg0("cellkeep-starter")
             .env_clear()
             .envs(cellkeep_sandbox::zygote_environment())
@@ -104,4 +105,23 @@ fn socket_pair(kind: SocketType) -> io::Result<(OwnedFd, OwnedFd)> {
         SocketFlags::CLOEXEC,
         None,
     )?)
+}
+
+/// An embedded file, in memory where no cell can change it.
+pub fn sealed(name: &str, content: &[u8]) -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let mut file = File::from(match memfd_create(name, flags | MemfdFlags::EXEC) {
+        // Before Linux 6.3 the flag is unknown, and every such file may be run.
+        Err(Errno::INVAL) => memfd_create(name, flags)?,
+        Err(Errno::ACCESS) => {
+            return Err(io::Error::other(
+                "this host forbids running programs from memory; set vm.memfd_noexec to 0 or 1",
+            ));
+        }
+        created => created?,
+    });
+    file.write_all(content)?;
+    let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE | SealFlags::SEAL;
+    fcntl_add_seals(&file, seals)?;
+    Ok(file)
 }

@@ -11,8 +11,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, recv, socketpair};
 use rustix::process::{Pid, waitpid};
 
+use super::descendants::{self, ANY_CHILD};
 use super::tracee::{self, Tracee};
-use super::tree::{self, ANY_CHILD};
 use super::waits::{Sleep, Wait};
 use crate::os::{list_proc, read_proc};
 use crate::socket::{is_transient, timespec};
@@ -116,7 +116,7 @@ impl Freeze<'_> {
         while !stopping.is_empty() && Instant::now() < self.deadline {
             let reported: Vec<_> = stopping.keys().filter_map(|id| report_of(*id)).collect();
             if reported.is_empty() {
-                tree::pause(LOOK_AGAIN);
+                descendants::pause(LOOK_AGAIN);
                 (self.meanwhile)();
             }
             for (id, thread) in reported {

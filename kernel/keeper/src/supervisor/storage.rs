@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use cellkeep_sandbox::{Plan, Tally};
 
+use super::descendants::Process;
 use super::limits::Finding;
-use super::tree::Process;
 use crate::os::list_proc;
 use crate::wire::DeathCause;
 

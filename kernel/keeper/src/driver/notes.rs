@@ -2,6 +2,7 @@
 
 use cellkeep_kernel::{CellError, Ending, KernelState, Verdict};
 
+use super::Dialect;
 use crate::wire::{CUT_OFF_STATUS, DeathCause, EXHAUSTED_STATUS};
 
 const NAMED_PROCESSES: usize = 8;
@@ -10,8 +11,6 @@ const LISTED_WORDS: usize = 1024;
 const NAME_CHARS: usize = 120;
 /// Of all that a kernel adds to a note.
 const SENTENCES_BYTES: usize = 8 * 1024;
-/// Helpers of `multiprocessing` and joblib that start again by themselves.
-const UNSEEN_HELPERS: &[&str] = &["resource_tracker", "multiprocessing.forkserver", "loky"];
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -110,7 +109,12 @@ pub fn not_started() -> Verdict {
 }
 
 /// `killed` are the older processes that the keeper found. The rest comes from the promoted kernel.
-pub fn rolled_back(sentences: &[String], killed: Vec<String>, children: Vec<String>) -> Verdict {
+pub fn rolled_back(
+    sentences: &[String],
+    killed: Vec<String>,
+    children: Vec<String>,
+    dialect: &dyn Dialect,
+) -> Verdict {
     let mut processes: Vec<_> = children.into_iter().take(LISTED_CHILDREN).collect();
     for line in &killed {
         if let Some(same) = processes.iter().position(|child| child == line) {
@@ -131,25 +135,28 @@ pub fn rolled_back(sentences: &[String], killed: Vec<String>, children: Vec<Stri
             note.extend(sentence.chars().filter(|c| !c.is_control()));
         }
     }
-    if let Some(names) = list_processes(&processes) {
+    if let Some(names) = list_processes(&processes, dialect) {
         note += &format!(" Restart the child processes that you need: {names}.");
     }
     Verdict::new(KernelState::RolledBack, note)
 }
 
-fn list_processes(command_lines: &[String]) -> Option<String> {
+fn list_processes(command_lines: &[String], dialect: &dyn Dialect) -> Option<String> {
     let mut counts: Vec<(&String, usize)> = Vec::new();
-    let is_helper = |line: &str| UNSEEN_HELPERS.iter().any(|helper| line.contains(helper));
-    for line in command_lines.iter().filter(|line| !is_helper(line)) {
+    for line in command_lines
+        .iter()
+        .filter(|line| !dialect.restarts_itself(line))
+    {
         match counts.iter_mut().find(|(known, _)| *known == line) {
             Some((_, count)) => *count += 1,
             None => counts.push((line, 1)),
         }
     }
     let (named, rest) = counts.split_at(counts.len().min(NAMED_PROCESSES));
+    let name = |line| (dialect.name_of(line)).map_or_else(|| process_name(line), Into::into);
     let names = named.iter().map(|(line, count)| match count {
-        1 => process_name(line),
-        _ => format!("{} ({count} of them)", process_name(line)),
+        1 => name(line),
+        _ => format!("{} ({count} of them)", name(line)),
     });
     let mut names = names.collect::<Vec<_>>().join(", ");
     if let more @ 1.. = rest.iter().map(|(_, count)| count).sum::<usize>() {
@@ -160,9 +167,6 @@ fn list_processes(command_lines: &[String]) -> Option<String> {
 
 /// A long command loses words from its middle, since its end is what most often tells it apart.
 fn process_name(command_line: &str) -> String {
-    if command_line.contains(" cellkeep-zygote") || command_line.ends_with(" cellkeep-kernel") {
-        return "a forked Python worker".into();
-    }
     let is_gap = |c: char| c == ' ' || c.is_control();
     let mut words = command_line.split(is_gap).filter(|word| !word.is_empty());
     let program = words.next().and_then(|path| path.rsplit('/').next());

@@ -333,7 +333,12 @@ impl Driver {
     pub(super) fn on_restored(&mut self, sentences: &[String], children: Vec<String>) {
         match replace(&mut self.phase, Phase::Idle) {
             Phase::Restoring(_, restoration) => {
-                let verdict = notes::rolled_back(sentences, restoration.killed_processes, children);
+                let verdict = notes::rolled_back(
+                    sentences,
+                    restoration.killed_processes,
+                    children,
+                    &*self.dialect,
+                );
                 self.settle(restoration.fate.ending(self.limits), verdict);
             }
             other => self.out_of_turn(other),

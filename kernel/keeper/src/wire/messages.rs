@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub enum ToStarter {
     /// Become a zygote. The program's three files come with it.
     Zygote {
-        python: PathBuf,
+        program: PathBuf,
         cache: PathBuf,
         /// Whether to run it from a read-only mount, as `strict` kernels need.
         read_only: bool,

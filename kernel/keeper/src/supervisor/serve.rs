@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Manager;
+use super::descendants::{self, Process};
 use super::freezer::Freezer;
 use super::limits::{Finding, Memory, Watch};
-use super::tree::{self, Process};
-use crate::board::{self, Board};
-use crate::layout::{CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
+use crate::numbers::{CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
 use crate::os::{self, SignalSet};
+use crate::progress::{self, Progress};
 use crate::socket::{self, timespec};
 use crate::wire::{Death, DeathCause, FromKeeper, ToKeeper};
 
@@ -29,7 +29,7 @@ const DUMP_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Keeper<'a> {
     manager: &'a mut Manager,
-    board: &'static Board,
+    progress: &'static Progress,
     /// `None` from a death until the promotion.
     kernel: Option<i32>,
     /// Readable while a SIGCHLD is pending.
@@ -41,7 +41,7 @@ pub struct Keeper<'a> {
 impl<'a> Keeper<'a> {
     pub fn new(
         manager: &'a mut Manager,
-        board: &'static Board,
+        progress: &'static Progress,
         kernel: i32,
         dumps: OwnedFd,
         watch: Watch,
@@ -56,7 +56,7 @@ impl<'a> Keeper<'a> {
         };
         Ok(Self {
             manager,
-            board,
+            progress,
             kernel: Some(kernel),
             child_ended,
             dumps,
@@ -91,7 +91,7 @@ impl<'a> Keeper<'a> {
             ToKeeper::Start { .. } => {}
             ToKeeper::Watch => self.watch.alert(),
             ToKeeper::Interrupt { cell } => {
-                self.board.stopped.store(cell, SeqCst);
+                self.progress.stopped.store(cell, SeqCst);
                 // Listed first, so that nothing which the cell starts as it cleans up is hit.
                 let children = self.started_by(cell);
                 self.signal_cell(cell, STOP_SIGNAL);
@@ -115,12 +115,14 @@ impl<'a> Keeper<'a> {
                 let clean = self.sweep(cell);
                 self.manager.tell(&FromKeeper::Swept { clean });
             }
-            ToKeeper::KillCell { cell } if self.board.started.load(SeqCst) < cell => {
+            ToKeeper::KillCell { cell } if self.progress.started.load(SeqCst) < cell => {
                 self.manager.tell(&FromKeeper::NotStarted);
             }
             ToKeeper::Kill | ToKeeper::KillCell { .. } => self.bury(DeathCause::Killed),
             ToKeeper::Promote => self.promote(),
-            ToKeeper::AskStack => self.signal_cell(self.board.started.load(SeqCst), STACK_SIGNAL),
+            ToKeeper::AskStack => {
+                self.signal_cell(self.progress.started.load(SeqCst), STACK_SIGNAL)
+            }
             ToKeeper::DumpStack => self.manager.tell(&FromKeeper::Dump(self.dump_stack())),
             ToKeeper::Usage => self.manager.tell(&self.usage()),
             ToKeeper::Clear { cell } => self.manager.tell(&FromKeeper::Cleared(self.clear(cell))),
@@ -129,7 +131,7 @@ impl<'a> Keeper<'a> {
 
     /// Signals the kernel if it is running this cell.
     fn signal_cell(&self, cell: u64, signal: i32) {
-        let running = self.board.started.load(SeqCst) == cell && self.board.is_running();
+        let running = self.progress.started.load(SeqCst) == cell && self.progress.is_running();
         if let Some(kernel) = self.kernel.filter(|_| running) {
             os::signal_main_thread(kernel, signal);
         }
@@ -137,25 +139,25 @@ impl<'a> Keeper<'a> {
 
     /// The processes that a cell started. What older threads and processes start is theirs.
     fn started_by(&self, cell: u64) -> Vec<Process> {
-        let started = self.board.started.load(SeqCst) == cell;
+        let started = self.progress.started.load(SeqCst) == cell;
         let Some(kernel) = self.kernel.filter(|_| started) else {
             return Vec::new();
         };
-        let start = self.board.cell_start();
+        let start = self.progress.cell_start();
         let is_new = |process: &Process| start.precedes(process.start_tick, process.pid);
         let is_cells =
             |thread| thread == kernel || Process::read(thread).is_none_or(|t| is_new(&t));
         let mut roots = Vec::new();
-        for (thread, child) in tree::children(kernel) {
+        for (thread, child) in descendants::children(kernel) {
             if child.alive && is_new(&child) && is_cells(thread) {
                 roots.push(child);
             }
         }
         // Read second, to catch the orphans of children that ended meanwhile.
-        let orphans = tree::own_children().into_iter();
-        let ours = [kernel, self.board.checkpoint_pid.load(SeqCst)];
+        let orphans = descendants::own_children().into_iter();
+        let ours = [kernel, self.progress.checkpoint_pid.load(SeqCst)];
         roots.extend(orphans.filter(|child| is_new(child) && !ours.contains(&child.pid)));
-        tree::families(roots, WALK)
+        descendants::families(roots, WALK)
     }
 
     /// Whether there were any.
@@ -173,7 +175,7 @@ impl<'a> Keeper<'a> {
             if Instant::now() > deadline {
                 return false;
             }
-            tree::pause(Duration::from_micros(300));
+            descendants::pause(Duration::from_micros(300));
             self.reap();
         }
         self.reap();
@@ -183,8 +185,8 @@ impl<'a> Keeper<'a> {
     fn reap(&mut self) {
         SignalSet::of(&[libc::SIGCHLD]).take_pending();
         let mut death = None;
-        tree::reap(|pid, cause| {
-            forget_checkpoint(self.board, pid);
+        descendants::reap(|pid, cause| {
+            forget_checkpoint(self.progress, pid);
             death = death.or(self.kernel.filter(|kernel| *kernel == pid).and(Some(cause)));
         });
         if let Some(cause) = death {
@@ -192,10 +194,10 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    /// The board's checkpoint, if that really is a child of the keeper's.
+    /// The checkpoint that the kernel names, if that really is a child of the keeper's.
     fn checkpoint(&self) -> Option<i32> {
         let claimed = self
-            .board
+            .progress
             .checkpoint()
             .filter(|pid| Some(*pid) != self.kernel)?;
         let process = Process::read(claimed)?;
@@ -206,9 +208,9 @@ impl<'a> Keeper<'a> {
     fn bury(&mut self, cause: DeathCause) {
         let Some(kernel) = self.kernel else { return };
         let checkpoint = self.checkpoint();
-        let start = self.board.cell_start();
+        let start = self.progress.cell_start();
         let own_command = Process::read(checkpoint.unwrap_or(kernel)).map(|p| p.command_line());
-        let older_processes = tree::families(tree::own_children(), 64)
+        let older_processes = descendants::families(descendants::own_children(), 64)
             .iter()
             .filter(|p| p.alive && !start.precedes(p.start_tick, p.pid) && p.pid != kernel)
             .map(|process| (process.is_ours(), process.command_line()))
@@ -218,12 +220,12 @@ impl<'a> Keeper<'a> {
             })
             .map(|(_, line)| line)
             .collect();
-        tree::kill_all_but(checkpoint, |pid, _| forget_checkpoint(self.board, pid));
+        descendants::kill_all_but(checkpoint, |pid, _| forget_checkpoint(self.progress, pid));
         self.kernel = None;
-        let after = self.board.checkpoint_after.load(SeqCst);
+        let after = self.progress.checkpoint_after.load(SeqCst);
         self.manager.tell(&FromKeeper::Died(Death {
             cause,
-            started: self.board.started.load(SeqCst),
+            started: self.progress.started.load(SeqCst),
             checkpoint_after: self.checkpoint().map(|_| after),
             older_processes,
         }));
@@ -234,35 +236,37 @@ impl<'a> Keeper<'a> {
         let Some(kernel) = self.kernel else {
             return self.manager.tell(&FromKeeper::Died(Death {
                 cause: DeathCause::Killed,
-                started: self.board.started.load(SeqCst),
+                started: self.progress.started.load(SeqCst),
                 checkpoint_after: None,
                 older_processes: Vec::new(),
             }));
         };
-        self.board.checkpoint_pid.store(0, SeqCst);
+        self.progress.checkpoint_pid.store(0, SeqCst);
         os::kill(kernel, libc::SIGCONT);
-        let order = self.board.order.load(SeqCst);
-        board::announce(&self.board.order, order | board::PROMOTE);
+        let order = self.progress.order.load(SeqCst);
+        progress::announce(&self.progress.order, order | progress::PROMOTE);
     }
 
     fn enforce_limits(&mut self) {
         if !self.watch.until_next_look().is_zero() {
             return;
         }
-        let (checkpoint, running) = (self.checkpoint(), self.board.is_running());
-        let room_before = self.board.begin_count();
+        let (checkpoint, running) = (self.checkpoint(), self.progress.is_running());
+        let room_before = self.progress.begin_count();
         let (finding, room) = self.watch.look(checkpoint, self.kernel.filter(|_| running));
-        if self.board.room_wanted.swap(0, SeqCst) != 0 {
+        if self.progress.room_wanted.swap(0, SeqCst) != 0 {
             self.watch.look_again_soon();
         }
-        self.board.offer_room(room_before, room);
+        self.progress.offer_room(room_before, room);
         match finding {
             Finding::Within => {}
-            Finding::HeapFull => self.signal_cell(self.board.started.load(SeqCst), RESERVE_SIGNAL),
+            Finding::HeapFull => {
+                self.signal_cell(self.progress.started.load(SeqCst), RESERVE_SIGNAL)
+            }
             Finding::WritesStopped(why) => self.manager.tell(&FromKeeper::WritesStopped(why)),
             Finding::CheckpointTooCostly => {
                 if let Some(pid) = checkpoint {
-                    forget_checkpoint(self.board, pid);
+                    forget_checkpoint(self.progress, pid);
                     os::kill(pid, libc::SIGKILL);
                     self.manager.tell(&FromKeeper::CheckpointDropped);
                 }
@@ -292,7 +296,7 @@ impl<'a> Keeper<'a> {
         // Held still, the cell can neither add more nor end before it has heard of this.
         let signal_with_group = |signal| [kernel, -kernel].map(|target| os::kill(target, signal));
         signal_with_group(libc::SIGSTOP);
-        let cell = self.board.started.load(SeqCst);
+        let cell = self.progress.started.load(SeqCst);
         let has_its_own = !self.started_by(cell).is_empty();
         if has_its_own {
             self.signal_cell(cell, CROWDED_SIGNAL);
@@ -312,7 +316,7 @@ impl<'a> Keeper<'a> {
         let deadline = Instant::now() + SWEEPS * SWEEP_PATIENCE;
         let mut killed = false;
         loop {
-            let mut victims = tree::families(tree::own_children(), WALK);
+            let mut victims = descendants::families(descendants::own_children(), WALK);
             victims.retain(|process| process.alive && !spared.contains(&Some(process.pid)));
             if victims.is_empty() {
                 return killed;
@@ -326,19 +330,19 @@ impl<'a> Keeper<'a> {
             for victim in victims {
                 os::kill(victim.pid, libc::SIGKILL);
             }
-            tree::pause(Duration::from_millis(1));
+            descendants::pause(Duration::from_millis(1));
         }
     }
 
     /// The live descendants other than the kernel and its checkpoints.
     fn leftovers(&self) -> Vec<Process> {
-        let is_copying = || self.board.order.load(SeqCst) != self.board.parked.load(SeqCst);
+        let is_copying = || self.progress.order.load(SeqCst) != self.progress.parked.load(SeqCst);
         let was_copying = is_copying();
-        let mut found = tree::families(tree::own_children(), WALK);
+        let mut found = descendants::families(descendants::own_children(), WALK);
         let may_be_copying = was_copying || is_copying();
         let spared = [self.kernel, self.checkpoint()];
         let kernel = self.kernel.and_then(Process::read);
-        // A checkpoint that was forked a moment ago has neither its name nor its place on the board.
+        // A checkpoint that was forked a moment ago has neither its name nor its place on the shared page.
         let is_new_copy = |process: &Process| {
             may_be_copying
                 && process.cpu_ticks == 0
@@ -361,7 +365,7 @@ impl<'a> Keeper<'a> {
                 return Ok(killed.len());
             }
             // This is read after the list, so that the list holds nothing of a later cell's.
-            if self.board.started.load(SeqCst) > last_cell {
+            if self.progress.started.load(SeqCst) > last_cell {
                 return Err("a new cell has started".into());
             }
             if Instant::now() > deadline {
@@ -371,12 +375,12 @@ impl<'a> Keeper<'a> {
                 os::kill(victim.pid, libc::SIGKILL);
                 killed.insert(victim.pid);
             }
-            tree::pause(Duration::from_millis(1));
+            descendants::pause(Duration::from_millis(1));
         }
     }
 
     fn usage(&self) -> FromKeeper {
-        let descendants = tree::families(tree::own_children(), WALK);
+        let descendants = descendants::families(descendants::own_children(), WALK);
         // The keeper's own figure includes every process that it has buried.
         let keeper = Process::read(os::pid());
         let ticks: u64 = descendants.iter().chain(&keeper).map(|p| p.cpu_ticks).sum();
@@ -389,12 +393,12 @@ impl<'a> Keeper<'a> {
     }
 
     fn dump_stack(&self) -> String {
-        if !self.board.is_running() {
+        if !self.progress.is_running() {
             return String::new();
         }
         let mut text = vec![0; 64 * 1024];
         let _stale = rustix::io::read(&self.dumps, &mut text[..]);
-        self.signal_cell(self.board.started.load(SeqCst), DUMP_SIGNAL);
+        self.signal_cell(self.progress.started.load(SeqCst), DUMP_SIGNAL);
         // The handler writes a few bytes at a time, and marks no end.
         let deadline = Instant::now() + DUMP_PATIENCE;
         let (mut filled, mut patience) = (0, DUMP_PATIENCE);
@@ -409,9 +413,9 @@ impl<'a> Keeper<'a> {
     }
 }
 
-/// A process id may be given out again, so it must not outlive its process on the board.
-fn forget_checkpoint(board: &Board, pid: i32) {
-    let _ = board
+/// A process id may be given out again, so it must not outlive its process on the shared page.
+fn forget_checkpoint(progress: &Progress, pid: i32) {
+    let _ = progress
         .checkpoint_pid
         .compare_exchange(pid, 0, SeqCst, SeqCst);
 }

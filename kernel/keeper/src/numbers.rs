@@ -9,7 +9,7 @@ pub const CONTROL: RawFd = 240;
 pub const OUTPUT: RawFd = 241;
 /// `/dev/null`, from which descriptor 0 is renewed.
 pub const EMPTY: RawFd = 242;
-/// Where `faulthandler` writes a stack for the keeper.
+/// Where a signal handler writes a stack for the keeper.
 pub const DUMP: RawFd = 243;
 pub const LOADAVG: RawFd = 244;
 /// Where the kernel asks the keeper to freeze its threads.
@@ -17,9 +17,8 @@ pub const FREEZER: RawFd = 245;
 /// Those that a kernel has for as long as it lives.
 pub const LASTING: std::ops::RangeInclusive<RawFd> = CONTROL..=FREEZER;
 /// It lasts only while the interpreter starts.
-pub const BOARD: RawFd = 246;
-/// Where `boot.py` finds itself, the guest and the sources.
-#[allow(dead_code, reason = "only the starter reads it")]
+pub const PROGRESS: RawFd = 246;
+/// Where a kernel's program finds the files that the manager sent with it.
 pub const PROGRAM: [RawFd; 3] = [247, 248, 249];
 /// In a zygote alone: the namespace from which it runs its interpreter read-only.
 pub const VIEW: RawFd = 250;

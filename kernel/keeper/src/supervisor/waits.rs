@@ -11,8 +11,8 @@ use libc::c_long;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use super::descendants::Process;
 use super::tracee::Tracee;
-use super::tree::Process;
 use crate::os::read_proc;
 use crate::processor::{self, Call, Registers};
 

@@ -6,37 +6,36 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use cellkeep_keeper::progress::Progress;
 use pyo3::prelude::*;
 use rustix::thread::futex;
-
-use crate::board::Board;
 
 /// Takes a place for one more process. With none to hand, it waits for the keeper's next count.
 ///
 /// Returns a ticket for [`keep`], or nothing if the kernel is full.
-pub fn claim(py: Python<'_>, board: &Board) -> PyResult<Option<u32>> {
-    let first = board.counts.load(SeqCst);
+pub fn claim(py: Python<'_>, progress: &Progress) -> PyResult<Option<u32>> {
+    let first = progress.counts.load(SeqCst);
     loop {
-        let latest = board.counts.load(SeqCst);
-        let ticket = board.counts_begun.load(SeqCst);
+        let latest = progress.counts.load(SeqCst);
+        let ticket = progress.counts_begun.load(SeqCst);
         let take_one = |left| (left > 0).then(|| left - 1);
-        if board.room.fetch_update(SeqCst, SeqCst, take_one).is_ok() {
+        if progress.room.fetch_update(SeqCst, SeqCst, take_one).is_ok() {
             return Ok(Some(ticket));
         }
         // The first count to end may have begun before a process that has since gone.
-        if latest.wrapping_sub(first) >= 2 && board.was_full.load(SeqCst) != 0 {
+        if latest.wrapping_sub(first) >= 2 && progress.was_full.load(SeqCst) != 0 {
             return Ok(None);
         }
-        board.room_wanted.store(1, SeqCst);
-        let _ = py.detach(|| futex::wait(&board.counts, futex::Flags::empty(), latest, None));
+        progress.room_wanted.store(1, SeqCst);
+        let _ = py.detach(|| futex::wait(&progress.counts, futex::Flags::empty(), latest, None));
         py.check_signals()?;
     }
 }
 
 /// Called once the process has started. A count begun meanwhile may have missed it and given its
 /// place back, so it takes another. One too many only makes somebody wait for the next count.
-pub fn keep(board: &Board, ticket: u32) {
-    if board.counts_begun.load(SeqCst) != ticket {
-        board.room.fetch_sub(1, SeqCst);
+pub fn keep(progress: &Progress, ticket: u32) {
+    if progress.counts_begun.load(SeqCst) != ticket {
+        progress.room.fetch_sub(1, SeqCst);
     }
 }

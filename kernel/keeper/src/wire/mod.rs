@@ -1,7 +1,4 @@
-//! What the manager, the keeper and the kernel say to each other. The guest compiles this too.
-
-// Each side uses its own half.
-#![allow(dead_code)]
+//! What the manager, the keeper and the kernel say to each other.
 
 mod frame;
 mod messages;

@@ -8,18 +8,18 @@ use cellkeep_kernel::{
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::driver::{Command, driver_lost};
+use super::{Command, driver_lost};
 
 /// Places in the queue that only `run`, `interrupt` and `shutdown` may take. The contract lets at
 /// most one of each wait.
 const RESERVED: usize = 4;
 const QUESTION_PATIENCE: Duration = Duration::from_secs(2);
 
-pub struct PythonKernel {
+pub(super) struct ProcessKernel {
     commands: mpsc::Sender<Command>,
 }
 
-impl PythonKernel {
+impl ProcessKernel {
     pub fn new(commands: mpsc::Sender<Command>) -> Self {
         Self { commands }
     }
@@ -43,7 +43,7 @@ impl PythonKernel {
     }
 }
 
-impl Kernel for PythonKernel {
+impl Kernel for ProcessKernel {
     fn run(&mut self, cell: CellRequest) -> BoxFuture<'static, Outcome> {
         let outcome = self.order(|reply| Command::Run(cell, reply));
         Box::pin(async { outcome.await.unwrap_or_else(|_| driver_lost()) })

@@ -1,0 +1,21 @@
+//! The little that a driver must know of a kernel's language.
+
+pub trait Dialect: Send {
+    /// Sees each cell as it starts.
+    fn remember(&mut self, _run_id: String, _code: String) {}
+
+    /// Turns what the kernel's signal handler wrote about its stack into text for a model.
+    fn explain_dump(&self, _dump: &str) -> Option<String> {
+        None
+    }
+
+    /// Whether this process starts again by itself, so that a note need not name it.
+    fn restarts_itself(&self, _command_line: &str) -> bool {
+        false
+    }
+
+    /// What to call a process whose command line is ours, and would mean nothing to a model.
+    fn name_of(&self, _command_line: &str) -> Option<&'static str> {
+        None
+    }
+}
