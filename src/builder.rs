@@ -5,12 +5,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use cellkeep_bash::BashLauncher;
 use cellkeep_js::JsLauncher;
 use cellkeep_manager::{Launchers, Setup};
-use cellkeep_python::PythonLauncher;
+use cellkeep_python::{PythonLauncher, python_needs};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 
+use crate::kernel::Launcher;
 use crate::{Error, Language, Manager, Result, Settings};
 
 /// Starts a [`Manager`]. It reads no config file and no `CELLKEEP_` variable.
@@ -20,6 +22,7 @@ pub struct Builder {
     settings: Settings,
     durable: bool,
     hidden: Vec<PathBuf>,
+    launchers: Launchers,
 }
 
 impl Builder {
@@ -45,6 +48,12 @@ impl Builder {
     /// Puts a file or folder out of every cell's reach, as cellkeep's own folders are.
     pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
         self.hidden.push(path.into());
+        self
+    }
+
+    /// Adds a language, or replaces the kernels of one. See [`kernel`](crate::kernel).
+    pub fn launcher(mut self, language: Language, launcher: impl Launcher + 'static) -> Self {
+        self.launchers.insert(language, Arc::new(launcher));
         self
     }
 
@@ -90,6 +99,8 @@ impl Builder {
             Arc::new(PythonLauncher::new(cache_dir.clone())),
         );
         launchers.insert(Language::JavaScript, Arc::new(JsLauncher::new(cache_dir)));
+        launchers.insert(Language::Bash, Arc::new(BashLauncher::new(python_needs)));
+        launchers.extend(self.launchers);
         cellkeep_manager::start(Setup {
             hidden: own
                 .chain(config_file)

@@ -1,7 +1,7 @@
-//! Sandboxed Python and JavaScript kernels whose cells keep their variables, detach when they are
+//! Sandboxed Python, JavaScript and bash kernels whose cells keep their variables, detach when they are
 //! slow, and can always be stopped.
 //!
-//! A [`Manager`] holds [`Session`]s, each with at most one kernel of either language. Running code
+//! A [`Manager`] holds [`Session`]s, each with at most one kernel of each language. Running code
 //! gives a [`Cell`]. A slow cell detaches; it can then be peeked at, waited for or stopped through
 //! its [`CellHandle`], and it yields one [`Notice`] once its [`KernelState`] is known.
 //!
@@ -26,3 +26,18 @@ pub use cellkeep_manager::{
     ToolCallRecord, Truncated,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;
+
+/// What a language of your own implements, for [`Builder::launcher`].
+///
+/// Its cells then queue, detach, stop and yield notices as all others do. Confining them is the
+/// launcher's job.
+///
+/// ```no_run
+#[doc = include_str!("../examples/own_language.rs")]
+/// ```
+pub mod kernel {
+    pub use cellkeep_kernel::{
+        BoxFuture, CellRequest, CellSink, Ending, InterruptResolver, Kernel, KernelSpec,
+        LaunchError, Launcher, Outcome, Turn,
+    };
+}

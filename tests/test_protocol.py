@@ -200,7 +200,7 @@ def test_info_says_what_is_in_force(serve):
         "schemaVersion": "1",
         "pid": manager.process.pid,
         "sandbox": "off",
-        "languages": ["py", "js"],
+        "languages": ["py", "js", "bash"],
     }
     assert expected.items() <= manager.call("info").items()
 

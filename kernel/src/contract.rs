@@ -1,6 +1,6 @@
 //! The calls between the manager and a kernel.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,12 @@ pub trait Launcher: Send + Sync {
     fn check(&self, spec: &KernelSpec) -> Result<String, LaunchError>;
 }
 
+impl std::fmt::Debug for dyn Launcher {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Launcher")
+    }
+}
+
 /// Why a kernel could not start: the cause, then the remedy.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
@@ -26,7 +32,9 @@ pub struct LaunchError(pub String);
 
 /// A session's settings, as far as a kernel needs them.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct KernelSpec {
+    #[doc(hidden)]
     pub policy: Policy,
     /// The `python` setting; without it the interpreter is looked for.
     pub python: Option<PathBuf>,
@@ -35,6 +43,26 @@ pub struct KernelSpec {
     /// `None` leaves the grace to the kernel.
     pub interrupt_grace: Option<Duration>,
     pub parallel_width: u32,
+}
+
+impl KernelSpec {
+    /// One with no checkpoints and no interpreter named, for the caller to fill in.
+    #[doc(hidden)]
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            python: None,
+            rollback: false,
+            rollback_max_mb: 0,
+            interrupt_grace: None,
+            parallel_width: 1,
+        }
+    }
+
+    /// The folder in which cells start.
+    pub fn workspace(&self) -> &Path {
+        &self.policy.workspace
+    }
 }
 
 /// One interpreter with its variables. No method blocks. Dropping it ends all that it started.
@@ -53,19 +81,26 @@ pub trait Kernel: Send {
     fn interrupt(&mut self, turn: Turn) -> InterruptHandle;
 
     /// Where the cell is now, without disturbing it. Resolves within a second or two.
-    fn stack(&mut self, turn: Turn) -> BoxFuture<'static, Option<String>>;
+    fn stack(&mut self, _turn: Turn) -> BoxFuture<'static, Option<String>> {
+        Box::pin(async { None })
+    }
 
     /// Feeds a cell that was run with `stdin`. The error says why the text was not taken.
     fn send(
         &mut self,
-        turn: Turn,
-        text: String,
-        eof: bool,
-    ) -> BoxFuture<'static, Result<(), String>>;
+        _turn: Turn,
+        _text: String,
+        _eof: bool,
+    ) -> BoxFuture<'static, Result<(), String>> {
+        Box::pin(async { Err("this kernel has no standard input".into()) })
+    }
 
-    fn usage(&mut self) -> BoxFuture<'static, Usage>;
+    fn usage(&mut self) -> BoxFuture<'static, Usage> {
+        Box::pin(async { Usage::default() })
+    }
 
     /// [`usage`](Self::usage), and the kernel's processes. The default suits a kernel that has none.
+    #[doc(hidden)]
     fn census(&mut self) -> BoxFuture<'static, Census> {
         let usage = self.usage();
         Box::pin(async {
@@ -90,6 +125,8 @@ pub trait Kernel: Send {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Turn(pub u64);
 
+/// One cell, as its kernel is given it.
+#[non_exhaustive]
 pub struct CellRequest {
     pub turn: Turn,
     /// Letters and digits, unique: tracebacks call the cell `<cell RUN_ID>`.
@@ -100,7 +137,28 @@ pub struct CellRequest {
     pub sink: Arc<dyn CellSink>,
 }
 
+impl CellRequest {
+    #[doc(hidden)]
+    pub fn new(
+        turn: Turn,
+        run_id: String,
+        code: String,
+        stdin: bool,
+        sink: Arc<dyn CellSink>,
+    ) -> Self {
+        Self {
+            turn,
+            run_id,
+            code,
+            stdin,
+            sink,
+        }
+    }
+}
+
 /// Takes what a running cell produces. It bounds what it keeps, and any thread may call it.
+///
+/// Only the manager implements this, and a later release may add methods.
 pub trait CellSink: Send + Sync {
     /// Standard output and error in write order: any bytes, split anywhere.
     fn output(&self, bytes: &[u8]);
@@ -127,6 +185,7 @@ pub trait CellSink: Send + Sync {
     /// Calls a host tool; calls may overlap. The manager checks the name and the arguments, pauses
     /// the timeout and keeps `toolCalls`. The error is the message of the cell's `ToolError`.
     /// The call starts at once, any executor may poll it, and dropping the future cancels it.
+    #[doc(hidden)]
     fn call_tool(
         &self,
         name: &str,

@@ -27,7 +27,6 @@ pub struct InterruptResolver(oneshot::Sender<Verdict>);
 
 impl InterruptHandle {
     /// `grace` is the longest that the kernel may wait before it kills.
-    #[doc(hidden)]
     pub fn new(grace: Duration) -> (InterruptResolver, Self) {
         let (sender, answer) = oneshot::channel();
         let deadline = Instant::now() + grace + KILL_PATIENCE;

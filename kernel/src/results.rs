@@ -63,7 +63,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    #[doc(hidden)]
+    /// A verdict with a note.
     pub fn new(state: KernelState, note: impl Into<String>) -> Self {
         Self {
             state,
@@ -72,7 +72,7 @@ impl Verdict {
         }
     }
 
-    #[doc(hidden)]
+    /// The kernel lives on, and there is nothing to say.
     pub fn kept() -> Self {
         Self {
             state: KernelState::Kept,
@@ -109,7 +109,6 @@ impl CellError {
     }
 
     /// An error that no line of the cell raised.
-    #[doc(hidden)]
     pub fn frameless(name: &str, message: impl Into<String>) -> Self {
         let message = message.into();
         let traceback = format!("{name}: {message}");

@@ -1,4 +1,4 @@
-"""Sandboxed Python and JavaScript kernels whose cells detach, stop and keep their variables.
+"""Sandboxed Python, JavaScript and bash kernels whose cells detach, stop and keep variables.
 
     with cellkeep.Manager() as manager:
         session = manager.session("a")

@@ -127,7 +127,7 @@ class AsyncSession(AsyncScope):
         reset: bool = False,
         stdin: bool = False,
     ) -> Cell:
-        """Runs `code` as "py" or "js", and returns the cell once it has settled or detached.
+        """Runs `code` as "py", "js" or "bash". Returns the cell once it has settled or detached.
 
         After `timeout` seconds the cell detaches, or fails if `on_timeout` is "error". After
         `hard_limit` seconds it is cancelled. All three default to the session's settings.

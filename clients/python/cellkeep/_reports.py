@@ -78,6 +78,8 @@ class Cell:
     started_at_ms: int
     duration_ms: int
     summary: str | None = None
+    first_line: str | None = None
+    """The first line of its code, if it has no summary."""
     output: str = ""
     """Standard output and error, in write order."""
     truncated: Truncation | None = None
@@ -87,6 +89,8 @@ class Cell:
     value: str | None = None
     """The last expression, as `repr` or `util.inspect` shows it."""
     error: CellError | None = None
+    exit_code: int | None = None
+    """The status of a bash cell that ended by itself."""
     displays: tuple[Display, ...] = ()
     cause: str | None = None
     """`error`, `timeout`, `crash`, `memory`, `stop`, `hardLimit` or `shutdown`."""
@@ -196,12 +200,12 @@ class SessionUsage:
     cpu_ms: int
     memory_bytes: int
     processes: int
-    """The Python kernel and the processes that its cells started. JavaScript has none."""
+    """The kernels and the processes that their cells started. JavaScript has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelInfo:
-    """One of a session's kernels. Only a Python kernel has a `pid`, on its manager's host."""
+    """One of a session's kernels. Its `pid` is on its manager's host; JavaScript has none."""
 
     language: str
     pid: int | None = None

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, OwnedFd};
 
 /// A thread's set of blocked signals.
 #[derive(Clone, Copy)]
@@ -38,6 +39,17 @@ impl SignalSet {
     pub fn contains(&self, signal: i32) -> bool {
         // SAFETY: the set is valid.
         unsafe { libc::sigismember(&self.0, signal) == 1 }
+    }
+
+    /// A descriptor that is readable while one of these signals is pending.
+    pub fn descriptor(&self) -> io::Result<OwnedFd> {
+        // SAFETY: the set is valid, and a descriptor that comes back is new.
+        unsafe {
+            match libc::signalfd(-1, &self.0, libc::SFD_CLOEXEC) {
+                -1 => Err(io::Error::last_os_error()),
+                number => Ok(OwnedFd::from_raw_fd(number)),
+            }
+        }
     }
 
     /// Takes one of these signals if it is pending.

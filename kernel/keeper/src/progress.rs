@@ -42,6 +42,8 @@ pub struct Progress {
     pub parked: AtomicU32,
     pub checkpoint_pid: AtomicI32,
     pub checkpoint_after: AtomicU64,
+    /// A lasting child that runs the cells for the kernel, as a shell does; or 0.
+    pub runner: AtomicI32,
     /// How many processes may start before the keeper has counted them again.
     pub room: AtomicI32,
     /// Not 0 if its last count left no room.

@@ -31,26 +31,21 @@ impl CellSink for Discard {
 async fn launch() -> (Box<dyn Kernel>, TempDir) {
     let folder = TempDir::new().unwrap();
     let path = folder.path().canonicalize().unwrap();
-    let spec = KernelSpec {
-        policy: Policy {
-            level: Level::Off,
-            workspace: path.clone(),
-            scratch: path.clone(),
-            read: Vec::new(),
-            write: Vec::new(),
-            hidden: Vec::new(),
-            env: Vec::new(),
-            network: false,
-            memory_mb: 1024,
-            max_processes: 16,
-            temp_mb: 1024,
-        },
-        python: None,
-        rollback: true,
-        rollback_max_mb: 1024,
-        interrupt_grace: Some(std::time::Duration::from_secs(60)),
-        parallel_width: 4,
-    };
+    let mut spec = KernelSpec::new(Policy {
+        level: Level::Off,
+        workspace: path.clone(),
+        scratch: path.clone(),
+        read: Vec::new(),
+        write: Vec::new(),
+        hidden: Vec::new(),
+        env: Vec::new(),
+        network: false,
+        memory_mb: 1024,
+        max_processes: 16,
+        temp_mb: 1024,
+    });
+    (spec.rollback, spec.rollback_max_mb) = (true, 1024);
+    spec.interrupt_grace = Some(std::time::Duration::from_secs(60));
     (
         PythonLauncher::new(path).launch(spec).await.unwrap(),
         folder,
@@ -58,13 +53,14 @@ async fn launch() -> (Box<dyn Kernel>, TempDir) {
 }
 
 fn run(kernel: &mut dyn Kernel, turn: u64, code: &str) -> BoxFuture<'static, Outcome> {
-    kernel.run(CellRequest {
-        turn: Turn(turn),
-        run_id: format!("r{turn}"),
-        code: code.into(),
-        stdin: false,
-        sink: Arc::new(Discard),
-    })
+    let (run_id, sink) = (format!("r{turn}"), Arc::new(Discard));
+    kernel.run(CellRequest::new(
+        Turn(turn),
+        run_id,
+        code.into(),
+        false,
+        sink,
+    ))
 }
 
 async fn value(kernel: &mut dyn Kernel, turn: u64, code: &str) -> String {

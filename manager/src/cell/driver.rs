@@ -107,13 +107,13 @@ impl Job {
             if record.phase().is_over() {
                 return Ok(Verdict::kept());
             }
-            let request = CellRequest {
-                turn: record.turn,
-                run_id: record.run_id.clone(),
-                code: self.code.clone(),
-                stdin: record.takes_stdin,
-                sink: sink.clone(),
-            };
+            let request = CellRequest::new(
+                record.turn,
+                record.run_id.clone(),
+                self.code.clone(),
+                record.takes_stdin,
+                sink.clone(),
+            );
             let running = self.lane().with_kernel(|kernel| kernel.run(request));
             let mut running =
                 running.ok_or_else(|| Error::unavailable("The kernel has shut down."))?;

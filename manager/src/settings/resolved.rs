@@ -175,14 +175,12 @@ impl Resolved {
             temp_mb: self.temp_mb,
         };
         cellkeep_sandbox::check_policy(&policy).map_err(|refusal| Error::unavailable(refusal.0))?;
-        Ok(KernelSpec {
-            policy,
-            python: self.python.clone(),
-            rollback: self.rollback,
-            rollback_max_mb: self.rollback_max_mb,
-            interrupt_grace: self.interrupt_grace,
-            parallel_width: self.parallel_width,
-        })
+        let mut spec = KernelSpec::new(policy);
+        spec.python.clone_from(&self.python);
+        (spec.rollback, spec.rollback_max_mb) = (self.rollback, self.rollback_max_mb);
+        spec.interrupt_grace = self.interrupt_grace;
+        spec.parallel_width = self.parallel_width;
+        Ok(spec)
     }
 
     /// The session's own settings, such that opening with them again gives the same session.

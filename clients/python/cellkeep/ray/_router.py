@@ -23,6 +23,8 @@ from ._nodes import Nodes
 PLACEMENT_TRIES = 3
 POLL_SECONDS = 600
 
+_SHORT_NAMES = {"python": "py", "javascript": "js", "sh": "bash", "shell": "bash"}
+
 
 @dataclass(eq=False)
 class Node:
@@ -167,7 +169,8 @@ class Router:
     async def _run(self, resident: Resident, params: Json) -> Json:
         node = await self._home(resident)
         resident.is_open, started = True, now_ms()
-        language = "js" if str(params["language"]).lower().startswith("j") else "py"
+        named = str(params["language"]).lower()
+        language = _SHORT_NAMES.get(named, named)
         resident.begin(language, params["cellId"])
         try:
             answer = await node.connection.request("run", params)

@@ -463,7 +463,12 @@ impl Driver {
             FromKernel::Done { cell, .. } | FromKernel::Unwound { cell, .. }
                 if cell <= self.skipped => {}
             FromKernel::Ready => self.on_ready(),
-            FromKernel::Done { cell, value, error } => self.on_done(cell, ending(value, error)),
+            FromKernel::Done {
+                cell,
+                value,
+                error,
+                exit_code,
+            } => self.on_done(cell, ending(value, error), exit_code),
             FromKernel::Unwound { clean, .. } => self.on_unwound(clean),
             FromKernel::Restored {
                 sentences,

@@ -93,9 +93,13 @@ impl Driver {
         }
     }
 
-    pub(super) fn on_done(&mut self, cell: u64, ending: Ending) {
+    pub(super) fn on_done(&mut self, cell: u64, ending: Ending, exit_code: Option<i32>) {
         match replace(&mut self.phase, Phase::Idle) {
-            Phase::Running if cell == self.cell.number => self.settle(ending, Verdict::kept()),
+            Phase::Running if cell == self.cell.number => {
+                let mut verdict = Verdict::kept();
+                verdict.exit_code = exit_code;
+                self.settle(ending, verdict);
+            }
             Phase::Stopping(mut stop) if cell == self.cell.number => {
                 stop.returned = true;
                 self.phase = Phase::Stopping(stop);
@@ -318,9 +322,9 @@ impl Driver {
         let mut own_ending = None;
         while let Some(message) = self.kernel.take_last_message() {
             match message {
-                FromKernel::Done { cell, value, error } if cell == self.cell.number => {
-                    own_ending = Some(ending(value, error))
-                }
+                FromKernel::Done {
+                    cell, value, error, ..
+                } if cell == self.cell.number => own_ending = Some(ending(value, error)),
                 FromKernel::Display { .. } | FromKernel::Phase(_) | FromKernel::NoCheckpoint(_) => {
                     self.hear_kernel(message);
                 }

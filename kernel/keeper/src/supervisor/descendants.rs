@@ -26,7 +26,7 @@ pub const ANY_CHILD: WaitOptions =
 
 pub struct Process {
     pub pid: i32,
-    parent: i32,
+    pub parent: i32,
     group: i32,
     pub threads: u64,
     /// False for a zombie, unless only its first thread has ended.

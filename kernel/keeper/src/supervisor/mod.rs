@@ -4,7 +4,7 @@
 //! says so, freezes threads for a checkpoint, enforces the limits, and ends every descendant when
 //! the manager's socket closes.
 
-mod descendants;
+pub mod descendants;
 mod freezer;
 mod limits;
 mod serve;
@@ -22,7 +22,6 @@ use cellkeep_sandbox::Outline;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open, set_parent_process_death_signal};
 
-pub use self::descendants::child_commands;
 use crate::os::{self, SignalSet};
 use crate::progress::Progress;
 use crate::wire::{self, FrameReader, FromKeeper, ToKeeper};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -46,19 +46,11 @@ impl<'a> Keeper<'a> {
         dumps: OwnedFd,
         watch: Watch,
     ) -> io::Result<Self> {
-        let signals = SignalSet::of(&[libc::SIGCHLD]);
-        // SAFETY: the set is valid, and a descriptor that comes back is new.
-        let child_ended = unsafe {
-            match libc::signalfd(-1, &signals.0, libc::SFD_CLOEXEC) {
-                -1 => return Err(io::Error::last_os_error()),
-                number => OwnedFd::from_raw_fd(number),
-            }
-        };
         Ok(Self {
             manager,
             progress,
             kernel: Some(kernel),
-            child_ended,
+            child_ended: SignalSet::of(&[libc::SIGCHLD]).descriptor()?,
             dumps,
             watch,
         })
@@ -95,6 +87,11 @@ impl<'a> Keeper<'a> {
                 // Listed first, so that nothing which the cell starts as it cleans up is hit.
                 let children = self.started_by(cell);
                 self.signal_cell(cell, STOP_SIGNAL);
+                // Told after its children, a runner would take their end for its cue to go on.
+                if let Some(runner) = self.runner().filter(|_| self.is_running(cell)) {
+                    os::kill(runner, libc::SIGINT);
+                    os::kill(runner, libc::SIGCONT);
+                }
                 for child in children {
                     os::kill(child.pid, libc::SIGINT);
                 }
@@ -129,11 +126,29 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    /// Signals the kernel if it is running this cell.
+    fn is_running(&self, cell: u64) -> bool {
+        self.progress.started.load(SeqCst) == cell && self.progress.is_running()
+    }
+
+    /// The runner that the kernel names, if that really is a child of the kernel's.
+    fn runner(&self) -> Option<i32> {
+        let claimed = Some(self.progress.runner.load(SeqCst)).filter(|pid| *pid > 0)?;
+        let process = Process::read(claimed)?;
+        (process.alive && Some(process.parent) == self.kernel).then_some(claimed)
+    }
+
+    /// The processes that are the kernel itself, and not what its cells started.
+    fn own_parts(&self) -> [Option<i32>; 3] {
+        [self.kernel, self.runner(), self.checkpoint()]
+    }
+
+    /// Signals the kernel if it is running this cell. What ends the cell reaches its runner too.
     fn signal_cell(&self, cell: u64, signal: i32) {
-        let running = self.progress.started.load(SeqCst) == cell && self.progress.is_running();
-        if let Some(kernel) = self.kernel.filter(|_| running) {
+        if let Some(kernel) = self.kernel.filter(|_| self.is_running(cell)) {
             os::signal_main_thread(kernel, signal);
+            if let (STOP_SIGNAL | CROWDED_SIGNAL, Some(runner)) = (signal, self.runner()) {
+                os::kill(runner, STOP_SIGNAL);
+            }
         }
     }
 
@@ -145,10 +160,11 @@ impl<'a> Keeper<'a> {
         };
         let start = self.progress.cell_start();
         let is_new = |process: &Process| start.precedes(process.start_tick, process.pid);
+        let parent = self.runner().unwrap_or(kernel);
         let is_cells =
-            |thread| thread == kernel || Process::read(thread).is_none_or(|t| is_new(&t));
+            |thread| thread == parent || Process::read(thread).is_none_or(|t| is_new(&t));
         let mut roots = Vec::new();
-        for (thread, child) in descendants::children(kernel) {
+        for (thread, child) in descendants::children(parent) {
             if child.alive && is_new(&child) && is_cells(thread) {
                 roots.push(child);
             }
@@ -210,9 +226,10 @@ impl<'a> Keeper<'a> {
         let checkpoint = self.checkpoint();
         let start = self.progress.cell_start();
         let own_command = Process::read(checkpoint.unwrap_or(kernel)).map(|p| p.command_line());
+        let ours = [kernel, self.progress.runner.swap(0, SeqCst)];
         let older_processes = descendants::families(descendants::own_children(), 64)
             .iter()
-            .filter(|p| p.alive && !start.precedes(p.start_tick, p.pid) && p.pid != kernel)
+            .filter(|p| p.alive && !start.precedes(p.start_tick, p.pid) && !ours.contains(&p.pid))
             .map(|process| (process.is_ours(), process.command_line()))
             // Checkpoints, old and new, look like the kernel.
             .filter(|(ours, line)| {
@@ -294,7 +311,9 @@ impl<'a> Keeper<'a> {
             return false;
         };
         // Held still, the cell can neither add more nor end before it has heard of this.
-        let signal_with_group = |signal| [kernel, -kernel].map(|target| os::kill(target, signal));
+        let runner = self.runner().unwrap_or(kernel);
+        let signal_with_group =
+            |signal| [kernel, -kernel, runner, -runner].map(|target| os::kill(target, signal));
         signal_with_group(libc::SIGSTOP);
         let cell = self.progress.started.load(SeqCst);
         let has_its_own = !self.started_by(cell).is_empty();
@@ -312,7 +331,7 @@ impl<'a> Keeper<'a> {
 
     /// False if there were none, or if they multiply faster than they can be killed.
     fn kill_children(&mut self, cause: DeathCause) -> bool {
-        let spared = [self.kernel, self.checkpoint()];
+        let spared = self.own_parts();
         let deadline = Instant::now() + SWEEPS * SWEEP_PATIENCE;
         let mut killed = false;
         loop {
@@ -340,7 +359,7 @@ impl<'a> Keeper<'a> {
         let was_copying = is_copying();
         let mut found = descendants::families(descendants::own_children(), WALK);
         let may_be_copying = was_copying || is_copying();
-        let spared = [self.kernel, self.checkpoint()];
+        let spared = self.own_parts();
         let kernel = self.kernel.and_then(Process::read);
         // A checkpoint that was forked a moment ago has neither its name nor its place on the shared page.
         let is_new_copy = |process: &Process| {
@@ -387,7 +406,8 @@ impl<'a> Keeper<'a> {
         FromKeeper::Usage {
             cpu_ms: ticks * 1000 / rustix::param::clock_ticks_per_second(),
             memory_bytes: descendants.iter().map(|p| Memory::of(p).share).sum(),
-            processes: self.leftovers().len() + usize::from(self.kernel.is_some()),
+            processes: self.leftovers().len()
+                + [self.kernel, self.runner()].iter().flatten().count(),
             kernel: self.kernel,
         }
     }

@@ -188,6 +188,7 @@ pub enum FromKernel {
         value: Option<String>,
         /// Name, message and traceback.
         error: Option<(String, String, String)>,
+        exit_code: Option<i32>,
     },
     Unwound {
         cell: u64,

@@ -184,7 +184,12 @@ impl Kernel<'_> {
         if let Some(obstacle) = self.checkpoints.new_obstacle() {
             self.send(&FromKernel::NoCheckpoint(obstacle));
         }
-        self.send(&FromKernel::Done { cell, value, error });
+        self.send(&FromKernel::Done {
+            cell,
+            value,
+            error,
+            exit_code: None,
+        });
         self.checkpoints.outdate();
         self.reset_surroundings();
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use cellkeep_keeper::os::{self, SignalSet, field, read_proc};
 use cellkeep_keeper::progress::Progress;
-use cellkeep_keeper::supervisor::child_commands;
+use cellkeep_keeper::supervisor::descendants::child_commands;
 use cellkeep_keeper::wire::FromKernel;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;

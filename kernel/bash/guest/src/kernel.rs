@@ -1,0 +1,240 @@
+//! The kernel's loop: it gives each cell to the shell, and keeps the state that the shell reports.
+//!
+//! A shell that says that it is ending is replaced from that state. One that dies takes the kernel
+//! with it, so that the keeper rolls back to a copy that holds the state from before the cell.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::SeqCst;
+
+use cellkeep_keeper::numbers::{CROWDED_SIGNAL, EMPTY, STACK_SIGNAL};
+use cellkeep_keeper::os::{self, SignalSet};
+use cellkeep_keeper::progress::Progress;
+use cellkeep_keeper::supervisor::descendants;
+use cellkeep_keeper::wire::{FromKernel, Setup, ToKernel};
+
+use crate::link::Link;
+use crate::report::STATE_MIB;
+use crate::shell::{Event, Shell};
+
+const STOPPED_STATUS: i32 = 130;
+const LISTED_COMMANDS: usize = 20;
+const REPLACED: &str = "A new shell has the old one's folder, variables, functions, aliases and \
+    options, but not its traps, descriptors or job numbers.";
+
+struct Kernel {
+    progress: &'static Progress,
+    link: Link,
+    setup: Box<Setup>,
+    /// `None` from a shell's end until the next cell.
+    shell: Option<Shell>,
+    /// Empty before the first cell, and `None` if it was too large to keep.
+    state: Option<Vec<u8>>,
+}
+
+pub fn serve() -> io::Result<()> {
+    SignalSet::all().apply(libc::SIG_SETMASK);
+    // SAFETY: this is the kernel, and it serves once.
+    let progress = unsafe { Progress::adopt() }?;
+    let mut link = Link::default();
+    let ToKernel::Setup(setup) = link.next_command()? else {
+        return Err(io::Error::other("the kernel was given no settings"));
+    };
+    let mut kernel = Kernel {
+        progress,
+        link,
+        setup,
+        shell: None,
+        state: Some(Vec::new()),
+    };
+    kernel.shell = Some(kernel.start_shell()?);
+    kernel.link.send(&FromKernel::Ready)?;
+    loop {
+        match kernel.link.next_command()? {
+            ToKernel::Run { cell, code, .. } => kernel.run(cell, code)?,
+            // All that a shell leaves running is processes, which are the keeper's to end.
+            ToKernel::Unwind => kernel.link.send(&FromKernel::Unwound {
+                cell: progress.started.load(SeqCst),
+                clean: true,
+            })?,
+            ToKernel::Exit => {
+                progress.retire_checkpoint();
+                kernel.shell.into_iter().for_each(Shell::close);
+                return Ok(());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Kernel {
+    fn start_shell(&self) -> io::Result<Shell> {
+        let state = self.state.as_deref().ok_or_else(oversized)?;
+        let shell = Shell::start(&self.setup, state)?;
+        self.progress.runner.store(shell.id(), SeqCst);
+        Ok(shell)
+    }
+
+    fn run(&mut self, cell: u64, code: String) -> io::Result<()> {
+        let input = self.link.take_descriptor();
+        if self.shell.take_if(Shell::has_ended).is_some() && self.state.is_some() {
+            println!("[cellkeep: the shell ended between cells. {REPLACED}]");
+        }
+        if self.checkpoint()? == Role::Promoted {
+            return self.take_over();
+        }
+        let mut shell = self.shell.take().map_or_else(|| self.start_shell(), Ok)?;
+        while SignalSet::all().take_pending() {}
+        self.progress.begin(cell);
+        let (status, was_crowded) = match self.progress.stopped.load(SeqCst) >= cell {
+            true => (STOPPED_STATUS, false),
+            false => self.follow(&mut shell, cell, code, input)?,
+        };
+        self.shell = (!shell.has_ended()).then_some(shell);
+        self.progress.ended.store(cell, SeqCst);
+        let error = |name: &str, message: String| {
+            let traceback = format!("{name}: {message}");
+            Some((name.into(), message, traceback))
+        };
+        let limit = self.setup.max_processes;
+        self.link.send(&FromKernel::Done {
+            cell,
+            value: None,
+            error: match status {
+                _ if was_crowded => error(
+                    "TooManyProcesses",
+                    format!("the cell's processes were killed for passing maxProcesses ({limit})"),
+                ),
+                0 => None,
+                _ => error(
+                    "ExitStatus",
+                    format!("the cell exited with status {status}"),
+                ),
+            },
+            exit_code: Some(status),
+        })
+    }
+
+    /// Returns the cell's status, and whether the keeper ended it for having too many processes.
+    fn follow(
+        &mut self,
+        shell: &mut Shell,
+        cell: u64,
+        code: String,
+        input: Option<OwnedFd>,
+    ) -> io::Result<(i32, bool)> {
+        shell.run(cell, code, input.as_ref().map_or(EMPTY, AsRawFd::as_raw_fd))?;
+        let (mut last_words, mut was_crowded) = (None, false);
+        loop {
+            match shell.next_event()? {
+                Event::Signal(STACK_SIGNAL) => self.link.send(&self.stack(shell))?,
+                Event::Signal(signal) => {
+                    was_crowded |= signal == CROWDED_SIGNAL;
+                    shell.ask_again_for_report(cell);
+                }
+                Event::Reported(report) if report.cell == Some(cell) => {
+                    self.state = report.state;
+                    return Ok((report.status, was_crowded));
+                }
+                Event::Reported(report) if report.cell.is_none() => last_words = Some(report),
+                Event::Reported(_) => {}
+                Event::Ended(ending) => {
+                    // Bash runs its EXIT trap on a fatal signal too, when its state is not to be trusted.
+                    let report = last_words.filter(|it| it.state.is_some());
+                    let (Some(report), Some(status)) = (report, ending.code()) else {
+                        end_like(ending)
+                    };
+                    self.state = report.state;
+                    println!("[cellkeep: the shell exited. {REPLACED}]");
+                    return Ok((status, was_crowded));
+                }
+            }
+        }
+    }
+
+    /// The commands that the cell is running.
+    fn stack(&self, shell: &Shell) -> FromKernel {
+        let start = self.progress.cell_start();
+        let children = descendants::children(shell.id()).into_iter();
+        let new = children.filter(|(_, child)| start.precedes(child.start_tick, child.pid));
+        let family = descendants::families(new.map(|it| it.1).collect(), LISTED_COMMANDS);
+        let lines = family.iter().take(LISTED_COMMANDS);
+        let text: String = lines
+            .map(|it| format!("  {}\n", it.command_line()))
+            .collect();
+        FromKernel::Stack(match text.is_empty() {
+            true => "  in the shell itself, with no command running\n".into(),
+            false => text,
+        })
+    }
+
+    /// Replaces the checkpoint. If it is ever promoted, this returns a second time, in the copy.
+    fn checkpoint(&mut self) -> io::Result<Role> {
+        if self.setup.rollback_max_mb.is_none() {
+            return Ok(Role::Kernel);
+        }
+        let (progress, order) = (self.progress, self.progress.retire_checkpoint());
+        (progress.checkpoint_after).store(progress.ended.load(SeqCst), SeqCst);
+        match self
+            .state
+            .as_ref()
+            .ok_or_else(oversized)
+            .and_then(|_| fork_sibling())
+        {
+            Ok(None) => {
+                progress.park(order, || self.shell = None);
+                return Ok(Role::Promoted);
+            }
+            Ok(Some(copy)) => {
+                progress.checkpoint_pid.store(copy, SeqCst);
+                progress.await_parked();
+            }
+            Err(why) => self.link.send(&FromKernel::NoCheckpoint(why.to_string()))?,
+        }
+        Ok(Role::Kernel)
+    }
+
+    fn take_over(&mut self) -> io::Result<()> {
+        self.link.take_over();
+        self.progress.undo_cell();
+        self.link.send(&FromKernel::Restored {
+            sentences: vec![REPLACED.into()],
+            children: Vec::new(),
+        })
+    }
+}
+
+#[derive(PartialEq)]
+enum Role {
+    Kernel,
+    Promoted,
+}
+
+fn oversized() -> io::Error {
+    io::Error::other(format!(
+        "the shell's variables and functions pass {STATE_MIB} MiB"
+    ))
+}
+
+/// Copies this process as a child of the keeper. Returns the copy's id, or `None` in the copy.
+fn fork_sibling() -> io::Result<Option<i32>> {
+    let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as libc::c_ulong;
+    // SAFETY: this process has one thread, and the copy has its own memory.
+    match unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(None),
+        copy => Ok(Some(copy as i32)),
+    }
+}
+
+/// Ends as the shell did, so that the keeper names the true cause.
+fn end_like(shell: ExitStatus) -> ! {
+    if let Some(signal) = shell.signal() {
+        os::set_ignored(signal, false);
+        SignalSet::of(&[signal]).apply(libc::SIG_UNBLOCK);
+        os::kill(os::pid(), signal);
+    }
+    os::exit(shell.code().unwrap_or(1))
+}

@@ -1,0 +1,61 @@
+# shellcheck shell=bash disable=SC2154,SC2064
+# What a new shell runs first. shell.rs sets $__cellkeep_reports and $__cellkeep_stop.
+# A cell may define any function, so each command here is asked for as a builtin.
+
+set +o history +o histexpand
+unset HISTFILE
+# The status of the last cell. It is empty while a cell runs.
+__cellkeep_status=0
+
+__cellkeep_begin() {
+    builtin set -o errtrace -- "$__cellkeep_status"
+    builtin trap '{ __cellkeep_abandon 130; } 2>/dev/null' "$__cellkeep_stop"
+    builtin trap '{ __cellkeep_on_error $?; } 2>/dev/null' ERR
+    __cellkeep_status=
+    builtin return "$1"
+}
+
+# Takes the cell's number and the status of its last command. It may be called twice for one cell.
+__cellkeep_finish() {
+    __cellkeep_status=${__cellkeep_status:-$2}
+    builtin set +o errexit
+    builtin trap - ERR
+    {
+        builtin printf '\0builtin cd -- %q\n' "${PWD-}"
+        builtin umask -p
+        builtin shopt -p
+        builtin declare -p
+        builtin declare -f
+        builtin alias -p
+        builtin set +o
+        builtin printf '# %s %s\0' "$1" "$__cellkeep_status"
+    } >|"$__cellkeep_reports"
+}
+
+# Ends the running cell with this status, from any depth. SIGINT takes the shell back to its prompt.
+__cellkeep_abandon() {
+    [[ -z $__cellkeep_status && $BASHPID == "$$" ]] || builtin return 0
+    __cellkeep_status=$1
+    builtin trap - INT
+    builtin kill -INT $$
+    # Inside a cell's own INT trap bash can miss that signal, and the cell must not go on.
+    __cellkeep_finish exit "$1"
+    builtin exit "$1"
+}
+
+__cellkeep_on_error() {
+    [[ ! -o errexit ]] || __cellkeep_abandon "$1"
+}
+
+exit() {
+    {
+        builtin set -- "${1-$?}"
+        # The subshell turns any argument into a status, as bash would.
+        [[ $BASHPID != "$$" ]] || { (builtin exit "$1") && :; __cellkeep_abandon $?; }
+    } 2>/dev/null
+    builtin exit "$1"
+}
+
+readonly -f __cellkeep_begin __cellkeep_finish __cellkeep_abandon __cellkeep_on_error
+# Some errors end even an interactive shell, such as an unset variable under `set -eu`.
+trap '{ __cellkeep_finish exit $?; } 2>/dev/null' EXIT
