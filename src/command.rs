@@ -6,7 +6,7 @@ use crate::cli::{operator, run};
 use crate::console::{Failure, print};
 use crate::{config, mcp, rpc};
 
-/// Sandboxed Python and JavaScript kernels whose cells detach, stop and keep their variables
+/// Sandboxed Python, JavaScript and bash kernels whose cells detach, stop and keep their variables
 #[derive(Parser)]
 #[command(name = "cellkeep", version)]
 pub struct Cli {

@@ -184,9 +184,7 @@ def test_a_state_past_the_limit_is_said_to_have_no_checkpoint(manager):
     assert (cell["kernelState"], "16 MiB" in cell["noCheckpoint"]) == ("lost", True)
 
 
-@pytest.mark.parametrize(
-    ("code", "status"), [("set -eu; echo $missing", 1), ("builtin exit 5", 5)]
-)
+@pytest.mark.parametrize(("code", "status"), [("set -eu; echo $missing", 1), ("builtin exit 5", 5)])
 def test_a_shell_that_really_exits_hands_on_its_state(shell, code, status):
     cell = sh(shell, f"new=1 job=$!; {code}\ntouch after")
     assert (cell["exitCode"], cell["kernelState"]) == (status, "kept")
@@ -271,3 +269,32 @@ def test_a_close_runs_the_exit_trap(manager, workspace):
     assert not (workspace / "closed").exists()
     manager.call("session.close")
     assert (workspace / "closed").read_text() == "bye\n"
+
+
+def test_mcp_runs_it_beside_a_detached_python_cell(agent):
+    model = agent()
+    model.eval(code="import time; time.sleep(300)", timeout=0)
+    assert "| 42" in model.eval(language="sh", code="echo $((6 * 7))").text
+    assert "status 3" in model.eval(language="bash", code="exit 3").text
+
+
+def test_eval_keeps_a_shell_in_the_daemon(cli):
+    cli.run("eval", "-l", "bash", "v=1")
+    assert cli.run("eval", "-l", "bash", "echo $v; false", exits=1).stdout == "1\n"
+
+
+def test_run_takes_shell_scripts_and_skips_shell_fences_unless_asked(runs, workspace):
+    (workspace / "a.md").write_text("```py\nprint(1)\n```\n```sh\nv=2; echo $v\n```\n")
+    (workspace / "b.sh").write_bytes(b"\xef\xbb\xbfcat <<END\r\n# %%\r\nEND\r\n")
+    (workspace / "c").write_text("#!/usr/bin/env bash\necho ${v-none}\n")
+
+    def outputs(*arguments):
+        return [cell["output"] for cell in runs.command("--json", *arguments).finish().events.cells]
+
+    assert outputs("a.md", "b.sh", "c") == ["1\n", "# %%\n", "none\n"]
+    assert outputs("--shell", "a.md", "c") == ["1\n", "2\n", "2\n"]
+
+
+def test_the_python_client_reports_the_exit_code(client):
+    cell = client.session("a").run("exit 3", language="bash")
+    assert (cell.exit_code, cell.first_line) == (3, "exit 3")

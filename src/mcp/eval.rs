@@ -90,7 +90,7 @@ impl Eval {
         }
     }
 
-    /// Those that can start. If none can, both: a run then says what is wrong.
+    /// Those that can start. If none can, these two: a run then says what is wrong.
     pub async fn languages(&self) -> &[Language] {
         let look = || async {
             let manager = self.manager.clone();

@@ -79,7 +79,7 @@ impl RunRequest {
             _ => fields.text("code").unwrap_or_default(),
         };
         Ok(Self {
-            language: fields.read("language", "py or js", |word| {
+            language: fields.read("language", "py, js or bash", |word| {
                 word.to_owned().try_into().ok()
             })?,
             code,

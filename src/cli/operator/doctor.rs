@@ -240,13 +240,17 @@ impl Report {
                 "the level asked for cannot be had",
             ),
         }
-        for language in [Language::Python, Language::JavaScript] {
+        for language in [Language::Python, Language::JavaScript, Language::Bash] {
             match try_kernel(manager, language).await {
                 Ok(found) => {
                     self.add(language.title(), Finding::Ok, &found);
                     if language == Language::Python {
                         self.check_work(manager, &found, is_writable).await;
                     }
+                }
+                // A host without bash is still fit for the others.
+                Err(failure) if language == Language::Bash => {
+                    self.add(language.title(), Finding::Warning, failure.message)
                 }
                 Err(failure) => self.add(language.title(), Finding::Failed, failure.message),
             }
@@ -300,11 +304,15 @@ async fn try_work(manager: &Manager, code: String) -> Result<(Finding, String), 
 /// Only a cell that has run shows that the interpreter and the sandbox work together.
 async fn try_kernel(manager: &Manager, language: Language) -> Result<String, Failure> {
     let found = manager.check(language)?;
-    let trial = Run::new(language, "6 * 7")
+    let code = match language {
+        Language::Bash => "printf $((6 * 7))",
+        _ => "6 * 7",
+    };
+    let trial = Run::new(language, code)
         .timeout(TRIAL_PATIENCE)
         .on_timeout(OnTimeout::Error);
     let cell = manager.session("doctor").run(trial).await?;
-    if cell.value.as_deref() == Some("42") {
+    if cell.value.as_ref().unwrap_or(&cell.output) == "42" {
         return Ok(format!("{found}; a trial cell ran"));
     }
     let why = cell

@@ -29,7 +29,7 @@ pub struct Args {
     /// The cell's code; `-` reads it from standard input
     #[arg(allow_negative_numbers = true)]
     code: String,
-    /// py or js
+    /// py, js or bash
     #[arg(short, long, value_name = "LANG", default_value = "py")]
     language: Language,
     /// The session [default: the current folder's own]
@@ -267,7 +267,7 @@ fn with_surroundings(mut settings: Settings) -> Result<Settings, Failure> {
     settings.python = match Interpreter::named(settings.python.as_deref(), &workspace) {
         Ok(found) => Some(found),
         Err(refusal) if settings.python.is_some() => return Err(Failure::usage(refusal.0)),
-        // JavaScript needs none.
+        // The other languages need none.
         Err(_) => None,
     };
     settings.workspace = Some(workspace);

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use clap::ValueHint;
 use tokio::time::{sleep, timeout};
 
-use self::input::{Block, Kind};
+use self::input::{Block, Reading};
 use self::outcome::{Fault, Outcome, Reason};
 use self::outlet::Outlet;
 use self::report::{Gallery, Json, Plain};
@@ -66,15 +66,8 @@ pub struct Args {
     /// Allow the calls to MCP servers that would need approval
     #[arg(long)]
     auto: bool,
-    /// Read the input as this, whatever its name and content suggest
-    #[arg(
-        long = "as",
-        short = 'l',
-        alias = "language",
-        value_name = "KIND",
-        ignore_case = true
-    )]
-    kind: Option<Kind>,
+    #[command(flatten)]
+    reading: Reading,
     /// Save images here (default a new temporary folder)
     #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
     images: Option<PathBuf>,
@@ -205,11 +198,11 @@ async fn load(args: &Args) -> Result<Vec<Block>, Failure> {
         [] => vec!["-".into()],
         files => files.to_vec(),
     };
-    let kind = args.kind;
+    let reading = args.reading;
     let loading = tokio::task::spawn_blocking(move || {
         files
             .iter()
-            .map(|file| input::load(file, kind))
+            .map(|file| input::load(file, reading))
             .collect::<Result<Vec<_>, _>>()
     });
     let loaded = loading

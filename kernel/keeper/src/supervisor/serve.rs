@@ -321,6 +321,15 @@ impl<'a> Keeper<'a> {
             self.signal_cell(cell, CROWDED_SIGNAL);
         }
         let swept = has_its_own && (0..SWEEPS).any(|_| self.sweep(cell));
+        if let Some(runner) = self.runner() {
+            // Killed children count until their parent has waited for them.
+            os::kill(runner, libc::SIGCONT);
+            let deadline = Instant::now() + SWEEPS * SWEEP_PATIENCE;
+            while !self.watch.all_fit(self.checkpoint()) && Instant::now() < deadline {
+                descendants::pause(Duration::from_millis(1));
+                self.sweep(cell);
+            }
+        }
         let thinned = (swept && self.watch.all_fit(self.checkpoint()))
             || self.kill_children(DeathCause::ProcessLimit);
         if thinned {

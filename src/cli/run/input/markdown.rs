@@ -1,11 +1,15 @@
-//! Markdown, where each fenced block in Python or JavaScript is a cell.
+//! Markdown, where each fenced block in a language of ours is a cell.
 
 use cellkeep::Language;
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 
 use super::{Block, Options, count_lines, language_named};
 
-pub fn parse(name: &str, text: &str) -> Result<Vec<Block>, String> {
+pub fn parse(
+    name: &str,
+    text: &str,
+    is_wanted: impl Fn(Language) -> bool,
+) -> Result<Vec<Block>, String> {
     let front_matter = text
         .strip_prefix("---\n")
         .and_then(|rest| rest.find("\n---"))
@@ -23,7 +27,8 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Block>, String> {
         match tag {
             Tag::Heading { .. } if span.start >= front_matter => heading = Some(text_of(content)),
             Tag::CodeBlock(CodeBlockKind::Fenced(info)) => {
-                let Some((language, rest)) = split_label(&info) else {
+                let Some((language, rest)) = split_label(&info).filter(|(it, _)| is_wanted(*it))
+                else {
                     continue;
                 };
                 line += count_lines(&text[counted..span.start]);

@@ -27,6 +27,8 @@ pub enum Kind {
     Py,
     #[value(alias = "javascript")]
     Js,
+    #[value(alias = "sh", alias = "shell")]
+    Bash,
     #[value(alias = "notebook")]
     Ipynb,
 }
@@ -77,8 +79,25 @@ impl Block {
     }
 }
 
+/// How to read the files.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Reading {
+    /// Read the input as this, whatever its name and content suggest
+    #[arg(
+        long = "as",
+        short = 'l',
+        alias = "language",
+        value_name = "KIND",
+        ignore_case = true
+    )]
+    kind: Option<Kind>,
+    /// Run Markdown's bash, sh and shell blocks too
+    #[arg(long)]
+    shell: bool,
+}
+
 /// The cells of a file, or of standard input for `-`. It blocks.
-pub fn load(path: &Path, kind: Option<Kind>) -> Result<Vec<Block>, String> {
+pub fn load(path: &Path, Reading { kind, shell }: Reading) -> Result<Vec<Block>, String> {
     let is_stdin = path == "-";
     let name = if is_stdin {
         "stdin".into()
@@ -96,12 +115,19 @@ pub fn load(path: &Path, kind: Option<Kind>) -> Result<Vec<Block>, String> {
         .or_else(|| kind_by_name(path))
         .or_else(|| kind_by_content(&text));
     let kind = kind.or(path.extension().is_none().then_some(Kind::Py)).ok_or_else(|| {
-        format!("{name} is not Markdown, Python, JavaScript or a notebook by its name. If it is one, add --as md, py, js or ipynb.")
+        format!("{name} is not Markdown, Python, JavaScript, bash or a notebook by its name. If it is one, add --as md, py, js, bash or ipynb.")
     })?;
     let mut blocks = match kind {
-        Kind::Md => markdown::parse(&name, &text),
+        Kind::Md => markdown::parse(&name, &text, |language| shell || language != Language::Bash),
         Kind::Py => script::parse(&name, &text, Language::Python),
         Kind::Js => script::parse(&name, &text, Language::JavaScript),
+        // A here-document can hold any line, so no marker splits a shell script.
+        Kind::Bash => Ok(vec![Block::new(
+            format!("{name}:1"),
+            Language::Bash,
+            text,
+            Options::default(),
+        )]),
         Kind::Ipynb => notebook::parse(&name, &text),
     }?;
     blocks.retain(|block| !block.options.skip && !block.code.trim().is_empty());
@@ -116,7 +142,7 @@ pub fn load(path: &Path, kind: Option<Kind>) -> Result<Vec<Block>, String> {
     }
     if blocks.is_empty() {
         let advice = if kind == Kind::Md {
-            " A cell is a fenced block labelled py or js."
+            " A cell is a fenced block labelled py or js, or with --shell bash."
         } else {
             ""
         };
@@ -166,6 +192,7 @@ fn kind_by_name(path: &Path) -> Option<Kind> {
         "md" | "markdown" | "mdx" | "qmd" | "rmd" => Some(Kind::Md),
         "py" | "pyw" | "ipy" => Some(Kind::Py),
         "js" | "mjs" | "cjs" => Some(Kind::Js),
+        "sh" | "bash" => Some(Kind::Bash),
         "ipynb" => Some(Kind::Ipynb),
         _ => None,
     }
@@ -182,6 +209,10 @@ fn kind_by_content(text: &str) -> Option<Kind> {
     }
     if interpreter.contains("node") {
         return Some(Kind::Js);
+    }
+    let mut words = interpreter.split(['/', ' ']);
+    if words.any(|word| matches!(word, "bash" | "sh")) {
+        return Some(Kind::Bash);
     }
     if text.trim_start().starts_with('{') && text.contains("\"cell_type\"") {
         return Some(Kind::Ipynb);
@@ -203,6 +234,7 @@ fn language_named(label: &str) -> Option<Language> {
     match label.to_ascii_lowercase().as_str() {
         "py" | "py3" | "python" | "python3" | "ipython" | "ipython3" => Some(Language::Python),
         "js" | "javascript" | "mjs" | "cjs" | "node" | "nodejs" => Some(Language::JavaScript),
+        "bash" | "sh" | "shell" => Some(Language::Bash),
         _ => None,
     }
 }
