@@ -34,7 +34,7 @@ pub use events::{Event, EventKind, Subscription};
 pub use registry::{Setup, start};
 pub use screen::screen;
 pub use services::Launchers;
-pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings};
+pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings, variable_for};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};
 pub use wording::{quote, short_notice};

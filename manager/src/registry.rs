@@ -101,7 +101,7 @@ pub fn start(setup: Setup) -> Result<Manager> {
             .collect(),
         hub: Arc::default(),
         run_ids,
-        spills: Spills::new(spill_dir, default_settings.spill_total_bytes, runtime),
+        spills: Spills::new(spill_dir, default_settings.spill_total_bytes(), runtime),
         store,
         shared_tools: Default::default(),
     });

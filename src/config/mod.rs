@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cellkeep::{Builder, Settings};
-use cellkeep_manager::{FIELDS, Field, FieldKind};
+use cellkeep_manager::{FIELDS, Field, FieldKind, variable_for};
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
 use etcetera::BaseStrategy;
@@ -74,7 +74,7 @@ impl<const ALL: bool> SettingsArgs<ALL> {
             Ok(())
         };
         let mut config = read_file(self.config.as_deref(), on_fault)?;
-        for field in FIELDS {
+        for field in FIELDS.iter() {
             match from_environment(field) {
                 Ok(given) => config.settings = given.or(config.settings),
                 Err(fault) => on_fault(fault)?,
@@ -88,7 +88,7 @@ impl<const ALL: bool> SettingsArgs<ALL> {
         for (field, words) in &self.flags {
             config.settings = one(
                 field,
-                &format!("--{}", flag(field)),
+                &format!("--{}", field.flag()),
                 from_words(field, words),
             )?
             .or(config.settings);
@@ -110,7 +110,7 @@ impl<const ALL: bool> SettingsArgs<ALL> {
 
 /// The name and the value of a setting's variable, if it is set.
 fn variable(setting: &str) -> Result<Option<(String, String)>, Failure> {
-    let name = format!("CELLKEEP_{}", setting.to_uppercase());
+    let name = variable_for(setting);
     let text = std::env::var_os(&name).filter(|text| !text.is_empty());
     match text.map(OsString::into_string).transpose() {
         Ok(text) => Ok(text.map(|text| (name, text))),
@@ -223,7 +223,7 @@ fn take_entry(
         (Some(field), _) => {
             let mut value = serde_json::to_value(&value).unwrap_or_default();
             match (field.kind, &value) {
-                (FieldKind::Path | FieldKind::Paths, _) => {
+                (FieldKind::Path | FieldKind::Program | FieldKind::Paths, _) => {
                     let folder = config.file.as_deref().and_then(Path::parent);
                     anchor(field, &mut value, folder.unwrap_or(path));
                 }
@@ -252,7 +252,7 @@ fn anchor(field: &Field, value: &mut Value, folder: &Path) {
             .iter_mut()
             .for_each(|path| anchor(field, path, folder)),
         Value::String(path) if path == Settings::PRIVATE_WORKSPACE => {}
-        Value::String(name) if field.name == "python" && !name.contains('/') => {}
+        Value::String(name) if field.kind == FieldKind::Program && !name.contains('/') => {}
         Value::String(path) => {
             let anchored = match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
@@ -281,7 +281,7 @@ fn from_words(field: &Field, words: &[String]) -> Value {
                 .map(str::trim)
                 .collect(),
         ),
-        FieldKind::Choice(_) | FieldKind::Path => None,
+        FieldKind::Choice(_) | FieldKind::Path | FieldKind::Program => None,
     };
     typed.unwrap_or_else(|| word.into())
 }
@@ -295,17 +295,8 @@ fn switch(word: &str) -> Option<bool> {
 }
 
 fn one(field: &Field, origin: &str, value: Value) -> Result<Settings, Failure> {
-    let mut words = field.name.split('_');
-    let first = words.next().unwrap_or_default().to_owned();
-    let camel_case = words.fold(first, |name, word| {
-        name + &word[..1].to_uppercase() + &word[1..]
-    });
-    serde_json::from_value(Map::from_iter([(camel_case, value)]).into())
+    serde_json::from_value(Map::from_iter([(field.protocol_name.clone(), value)]).into())
         .map_err(|error| cellkeep::Error::bad_value(origin, &error).into())
-}
-
-fn flag(field: &Field) -> String {
-    field.name.replace('_', "-")
 }
 
 /// Lets `--rollback false` mean `--rollback=false`, while `--network FILE` leaves the file alone.
@@ -313,7 +304,7 @@ pub fn join_switch_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsSt
     let switches: Vec<OsString> = FIELDS
         .iter()
         .filter(|field| field.kind == FieldKind::Switch)
-        .map(|field| format!("--{}", flag(field)).into())
+        .map(|field| format!("--{}", field.flag()).into())
         .collect();
     let mut joined: Vec<OsString> = Vec::new();
     for argument in arguments {
@@ -332,8 +323,8 @@ pub fn join_switch_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsSt
 
 fn argument(field: &Field) -> Arg {
     let argument = Arg::new(field.name)
-        .long(flag(field))
-        .help(field.help)
+        .long(field.flag())
+        .help(format!("{} (default {})", field.meaning, field.default).replace('`', ""))
         .action(ArgAction::Append);
     match field.kind {
         FieldKind::Seconds => argument.value_name("SECONDS").allow_negative_numbers(true),
@@ -346,7 +337,7 @@ fn argument(field: &Field) -> Arg {
         FieldKind::Choice(choices) => argument
             .value_name("CHOICE")
             .value_parser(PossibleValuesParser::new(choices)),
-        FieldKind::Path | FieldKind::Paths => {
+        FieldKind::Path | FieldKind::Program | FieldKind::Paths => {
             argument.value_name("PATH").value_hint(ValueHint::AnyPath)
         }
         FieldKind::Names => argument.value_name("NAME"),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use cellkeep::Settings;
-use cellkeep_manager::FIELDS;
+use cellkeep_manager::{FIELDS, variable_for};
 use rustix::io::{FdFlags, fcntl_setfd};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -87,8 +87,8 @@ fn command(config: &Config, folder: &StateFolder) -> Result<Command, Failure> {
     if let Some(file) = &config.file {
         command.arg("--config").arg(file);
     }
-    for field in FIELDS {
-        command.env_remove(format!("CELLKEEP_{}", field.name.to_uppercase()));
+    for field in FIELDS.iter() {
+        command.env_remove(variable_for(field.name));
     }
     command.env_remove("VIRTUAL_ENV").current_dir("/");
     command

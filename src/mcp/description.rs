@@ -28,7 +28,8 @@ pub fn tool(facts: &Facts) -> Tool {
     let codes: Vec<_> = languages.iter().map(|language| language.as_str()).collect();
     let limit = limit.as_secs_f64();
     let timeout = settings.timeout.unwrap_or(30.0).min(limit);
-    // Flat, with inline enums: several clients refuse or mangle oneOf, $defs and $schema.
+    // It is written out, not derived from a type. It holds this server's languages and limits, and
+    // it must be flat, with inline enums: several clients refuse or mangle oneOf, $defs and $schema.
     let schema = json!({
         "type": "object",
         "properties": {

@@ -1,4 +1,7 @@
 //! The arguments of `eval`, read as models really send them.
+//!
+//! They are not validated against the schema, which would refuse "5" for a number, a blank for an
+//! unused field, or `cellId` for `cell_id`, and so cost the model a turn.
 
 use std::time::Duration;
 

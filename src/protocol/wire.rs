@@ -7,6 +7,7 @@ use cellkeep::{Cell, Error, ErrorKind, Result, Settings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+use serde_path_to_error::Segment;
 
 pub const PARSE_ERROR: i32 = -32700;
 pub const INVALID_REQUEST: i32 = -32600;
@@ -51,7 +52,17 @@ impl<'a> Params<'a> {
         let Some(field) = self.0.get(name) else {
             return Ok(None);
         };
-        serde_json::from_str(field.get()).map_err(|error| Error::bad_value(name, &error))
+        let mut json = serde_json::Deserializer::from_str(field.get());
+        serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            let steps = error.path().iter().map(|step| match step {
+                Segment::Seq { .. } => step.to_string(),
+                _ => format!(".{step}"),
+            });
+            Error::bad_value(
+                &(name.to_owned() + &steps.collect::<String>()),
+                error.inner(),
+            )
+        })
     }
 
     pub fn required<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

@@ -6,17 +6,14 @@ use cellkeep_manager::FIELDS;
 /// `text` must be cellkeep's own, and no cell's.
 pub fn as_flags(text: &str) -> String {
     // A model gives this one itself, by this name.
-    let settings = FIELDS.iter().filter(|field| field.name != "timeout");
-    let mut names: Vec<_> = settings.map(|field| field.name).collect();
-    names.sort_by_key(|name| std::cmp::Reverse(name.len()));
-    names.into_iter().fold(text.into(), |text, name| {
-        let flag = format!("--{}", name.replace('_', "-"));
-        let mut words = name.split('_');
-        let first = words.next().unwrap_or_default().to_owned();
-        let spelled = words.fold(first, |all, it| all + &it[..1].to_uppercase() + &it[1..]);
-        match spelled == name {
+    let mut settings: Vec<_> = FIELDS.iter().filter(|it| it.name != "timeout").collect();
+    settings.sort_by_key(|field| std::cmp::Reverse(field.name.len()));
+    settings.into_iter().fold(text.into(), |text, field| {
+        let (name, flag) = (&field.protocol_name, format!("--{}", field.flag()));
+        // A name of one word is also a plain word.
+        match name == field.name {
             true => text.replace(&format!("`{name}`"), &format!("`{flag}`")),
-            false => text.replace(&spelled, &flag),
+            false => text.replace(name, &flag),
         }
     })
 }

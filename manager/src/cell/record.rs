@@ -99,7 +99,11 @@ impl Record {
         reply: Reply,
     ) -> Arc<Self> {
         let services = &session.services;
-        let output = Output::new(session.settings.output, &services.spills, &cell.run_id);
+        let output = Output::new(
+            session.settings.output_bounds(),
+            &services.spills,
+            &cell.run_id,
+        );
         let mut record = Self::blank(services, cell, output, limits);
         record.session = Arc::downgrade(session);
         record.turn = turn;
