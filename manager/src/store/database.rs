@@ -13,6 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::batch::{Batch, SessionChange};
+use super::records::StoredSettings;
 use super::{Failure, Progress, SavedCell, rows};
 use crate::limits::REMEMBERED_CELLS;
 use crate::{Error, Result, Settings, parse_deep, wording};
@@ -178,7 +179,8 @@ impl Contents {
                 self.progress.insert(run_id.as_str()?.into(), progress);
             }
             ("sessions", [name, settings, ..]) => {
-                let settings = serde_json::from_slice(settings.as_bytes()?)?;
+                let stored: Option<StoredSettings> = serde_json::from_slice(settings.as_bytes()?)?;
+                let settings = stored.map(StoredSettings::read).transpose()?;
                 self.sessions.push((name.as_str()?.into(), settings));
             }
             ("counters", [last_seq, generation_ceiling, ..]) => {
@@ -237,8 +239,9 @@ fn apply(connection: &Connection, batch: &Batch) -> Result<(), Failure> {
     }
     for (name, change) in &batch.sessions {
         if let SessionChange::Keep(settings) = change {
-            // A path that is not UTF-8 has no JSON, and must not hold up the other writes.
-            let settings = serde_json::to_string(settings).unwrap_or_else(|_| "null".into());
+            // Settings that have no JSON count as lost, and do not hold up the other writes.
+            let stored = settings.as_deref().and_then(StoredSettings::new);
+            let settings = serde_json::to_string(&stored)?;
             rows::put(connection, "sessions", &[text(name), text(&settings)])?;
         } else {
             connection.execute("DELETE FROM sessions WHERE name = ?1", [name])?;

@@ -12,14 +12,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::output::Kept;
-use crate::{Cell, Error, ErrorKind, Result, Settings, folders, wording};
+use crate::{Error, ErrorKind, Result, Settings, folders, wording};
 
 mod batch;
 mod database;
+mod records;
 mod recovery;
 mod reserve;
 mod rows;
@@ -28,6 +27,7 @@ mod tests;
 
 use batch::Batch;
 use database::Database;
+pub(crate) use records::{Progress, SavedCell};
 pub(crate) use recovery::Recovered;
 use reserve::Reserve;
 pub use reserve::unwritten_seq;
@@ -37,23 +37,6 @@ pub const LOSSES_FILE: &str = "cellkeep.db.lost";
 /// With this many writes waiting, new work is refused.
 const BACKLOG: usize = 32_768;
 const RETRY: Duration = Duration::from_secs(1);
-
-/// A detached cell as it is stored. Stores of earlier releases hold this shape.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct SavedCell {
-    pub cell: Cell,
-    pub output: Kept,
-    /// The notice's text, once the cell has settled.
-    pub content: Option<String>,
-}
-
-/// How far a detached cell has come, for its notice if the daemon dies.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Progress {
-    pub duration_ms: u64,
-    pub output: Kept,
-}
 
 pub(crate) enum Write {
     Cell(Box<SavedCell>),

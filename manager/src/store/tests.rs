@@ -3,10 +3,11 @@ use std::fs;
 use cellkeep_kernel::{Display, Language};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde::Serialize;
 use serde_json::json;
 
 use super::*;
-use crate::Run;
+use crate::{Cell, Run};
 
 fn open(folder: &Path) -> Result<(Store, Recovered)> {
     Store::open(folder, Lock::take(folder)?)
@@ -143,4 +144,33 @@ fn a_locked_store_takes_writes_without_waiting_and_refuses_new_work_past_its_bac
     drop(other);
     close(store);
     assert_eq!(reopened(folder.path()).unwrap().sessions[0].0, "same");
+}
+
+/// The file has a session's settings, a cell's progress, and then cells with every field and word.
+#[test]
+fn the_stored_json_keeps_its_shape_to_the_byte() {
+    let pinned: Vec<_> = include_str!("records.jsonl").lines().collect();
+    let settings: records::StoredSettings = serde_json::from_str(pinned[0]).unwrap();
+    let others = [
+        Write::Session("s".into(), Box::new(settings.read().unwrap())),
+        Write::Progress("c0".into(), serde_json::from_str(pinned[1]).unwrap()),
+    ];
+    let cells = pinned[2..].iter().map(|line| {
+        let mut saved: Box<SavedCell> = serde_json::from_str(line).unwrap();
+        saved.cell.stack = Some("never stored".into());
+        Write::Cell(saved)
+    });
+    let folder = stored(cells.chain(others));
+    let store = rusqlite::Connection::open(folder.path().join("cellkeep.db")).unwrap();
+    let mut written = Vec::<String>::new();
+    for query in [
+        "SELECT settings FROM sessions",
+        "SELECT record FROM progress",
+        "SELECT record FROM cells ORDER BY seq",
+    ] {
+        let mut query = store.prepare(query).unwrap();
+        let rows = query.query_map([], |row| row.get::<_, String>(0)).unwrap();
+        written.extend(rows.map(Result::unwrap));
+    }
+    assert_eq!(written, pinned);
 }
