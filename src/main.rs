@@ -11,7 +11,6 @@ mod daemon;
 mod mcp;
 mod mcp_transport;
 mod protocol;
-mod render;
 mod rpc;
 mod upstream;
 

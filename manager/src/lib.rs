@@ -11,6 +11,7 @@ mod error;
 mod events;
 mod folders;
 pub mod limits;
+mod notice_text;
 mod outlet;
 mod output;
 mod registry;
@@ -21,20 +22,22 @@ mod session;
 mod settings;
 mod store;
 mod tools;
+mod view;
 mod wording;
 
 pub use api::{
-    Cause, Cell, CellHandle, CellState, Info, KernelInfo, Manager, Notice, NoticeQuery, OutputPage,
-    PendingRun, Run, Session, SessionInfo, SessionUsage, Status, StatusItem, ToolCallRecord,
-    Truncated,
+    CellHandle, Info, KernelInfo, Manager, Notice, NoticeQuery, OutputPage, PendingRun, Run,
+    Session, SessionInfo, SessionUsage, Status, StatusItem,
 };
 pub use deep_json::parse_deep;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, EventKind, Subscription};
+pub use notice_text::short_notice;
 pub use registry::{Setup, start};
 pub use screen::screen;
 pub use services::Launchers;
 pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings, variable_for};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};
-pub use wording::{quote, short_notice};
+pub use view::{Cause, Cell, CellState, ToolCallRecord, Truncated, render};
+pub use wording::{clip, quote};

@@ -1,6 +1,7 @@
 //! Settings from flags, the environment and the config file, in that order of precedence.
 
 pub mod duration;
+pub mod flag_names;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

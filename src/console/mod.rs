@@ -1,5 +1,6 @@
 //! The process's standard streams, and what is safe to write on them.
 
+pub mod colour;
 mod failure;
 pub mod log_queue;
 mod printer;

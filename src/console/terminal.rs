@@ -1,4 +1,7 @@
 //! Makes text that a cell chose safe to put on a terminal.
+//!
+//! Libraries that strip escape codes drop every code, with its payload. A reader must see that a
+//! cell tried to set the title or the clipboard, so only harmless codes are dropped here.
 
 use std::fmt::Write;
 

@@ -342,7 +342,7 @@ impl Eval {
         self.session.cell(id).map_err(|_| {
             Reply::refusal(format!(
                 "There is no cell {:?}. Use list to see the cells.",
-                reply::clip(id, 100, 0)
+                cellkeep_manager::clip(id, 100, 0)
             ))
         })
     }
@@ -364,7 +364,9 @@ async fn report_progress(handle: &CellHandle, context: &Context) {
         let shown = cellkeep_manager::screen(&cell.output);
         let latest = shown.lines().rfind(|line| !line.trim().is_empty());
         let message = match cell.phase.as_deref().or(latest) {
-            Some(doing) => crate::console::terminal::safe_line(&reply::clip(doing, 200, 0)),
+            Some(doing) => {
+                crate::console::terminal::safe_line(&cellkeep_manager::clip(doing, 200, 0))
+            }
             None => cell.headline(),
         };
         let seconds = cell.duration_ms as f64 / 1000.0;

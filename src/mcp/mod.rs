@@ -4,6 +4,7 @@
 //! adds what the model has not been told yet.
 
 mod description;
+mod draft;
 mod eval;
 mod images;
 mod news;

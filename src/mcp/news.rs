@@ -9,9 +9,9 @@ use futures::FutureExt;
 use rmcp::model::{CallToolResult, ContentBlock};
 use tokio::sync::Mutex;
 
+use super::draft::REPLY_BYTES;
 use super::reply::{Reply, next_move};
-use crate::render::draft::REPLY_BYTES;
-use crate::render::spelling;
+use crate::config::flag_names;
 
 /// News past this waits for the next reply.
 const NEWS_BYTES: usize = REPLY_BYTES / 2;
@@ -68,7 +68,7 @@ impl News {
         let (mut news, mut seqs) = (Bulletin::default(), Vec::new());
         for handle in std::mem::take(untold) {
             let was_refused = matches!(handle.wait().now_or_never(), Some(Err(_)));
-            let (cell, id) = (spelling::with_flags(handle.peek().await), handle.run_id());
+            let (cell, id) = (flag_names::with_flags(handle.peek().await), handle.run_id());
             if was_refused || cell.notice_seq.is_some() || !is_other(id) {
                 continue;
             }
@@ -89,7 +89,7 @@ impl News {
             untold.extend((!is_told).then_some(handle));
         }
         for notice in self.session.notices(NoticeQuery::default()).await {
-            let cell = spelling::with_flags(notice.cell);
+            let cell = flag_names::with_flags(notice.cell);
             if !is_other(&cell.run_id) || news.add(&short_notice(&cell)) {
                 seqs.push(notice.seq);
             }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use cellkeep::{Cause, Cell, CellHandle, Display, Error, KernelState, Manager, OutputPage};
-use cellkeep_manager::{quote, screen};
+use cellkeep::{Cell, CellHandle, Display, Error, Manager, OutputPage};
+use cellkeep_manager::render::{self, Part};
+use cellkeep_manager::{clip, quote, screen};
 use rmcp::model::ContentBlock;
 
+use super::draft::{Draft, Quotation};
 use super::images;
-pub use crate::render::draft::clip;
-use crate::render::draft::{Draft, Quotation};
-use crate::render::{displays, spelling};
+use crate::config::flag_names;
 
 pub const HEAD_BYTES: usize = 4 * 1024;
 pub const TAIL_BYTES: usize = 12 * 1024;
@@ -51,32 +51,19 @@ impl Reply {
 
     /// `awaits_user` says that the cell has a question open.
     pub async fn cell(manager: &Manager, cell: Cell, awaits_user: bool) -> Self {
-        let cell = spelling::with_flags(cell);
+        let cell = flag_names::with_flags(cell);
         let mut reply = Self::saying(cell.headline());
         let text = &mut reply.text;
-        if let Some(reason) = &cell.kernel_replaced {
-            let reason: Vec<_> = reason.split_whitespace().collect();
-            text.say(format!("It got a fresh kernel. {}", reason.join(" ")));
-        }
-        if let Some(late) = &cell.late_output {
-            let label = "Output since the previous cell:";
-            text.quote(Quotation::new(label, screen(late), (0, LATEST_BYTES)));
-        }
+        write_parts(text, &cell, &[Part::FreshKernel, Part::LateOutput]);
         if !cell.is_settled() {
             write_progress(text, &cell, awaits_user);
             reply.is_error = cell.state.is_terminal();
             return reply;
         }
         write_output(text, manager, &cell).await;
-        write_outcome(text, &cell);
+        write_parts(text, &cell, &[Part::Value, Part::Error]);
         reply.images = write_displays(text, manager, &cell).await;
-        if let Some(verdict) = cell.verdict().filter(|_| cell.was_state_in_doubt()) {
-            text.say(verdict);
-        }
-        if let (Some(reason), Some(KernelState::Kept)) = (&cell.no_checkpoint, cell.kernel_state) {
-            let label = "While this lasts, a crash loses all variables:";
-            text.quote(Quotation::new(label, reason, (LATEST_BYTES, 0)));
-        }
+        write_parts(text, &cell, &[Part::Verdict, Part::NoCheckpoint]);
         reply.is_error = cell.cause.is_some();
         reply.result_of = Some(cell.run_id);
         reply
@@ -121,7 +108,7 @@ impl Reply {
 
 impl From<Error> for Reply {
     fn from(error: Error) -> Self {
-        Self::refusal(spelling::as_flags(&error.message))
+        Self::refusal(flag_names::as_flags(&error.message))
     }
 }
 
@@ -140,19 +127,37 @@ fn quoted_page(id: &str, offset: u64, page: &OutputPage) -> String {
     text
 }
 
-fn write_progress(text: &mut Draft, cell: &Cell, awaits_user: bool) {
-    let output = Some(screen(&cell.output)).filter(|output| !output.is_empty());
-    let unsafe_label = "It has no checkpoint, so a kill would lose all variables:";
-    for (label, told) in [
-        ("Phase:", &cell.phase),
-        ("Output so far:", &output),
-        ("It is at:", &cell.stack),
-        (unsafe_label, &cell.no_checkpoint),
-    ] {
-        if let Some(latest) = told.as_ref().map(|told| clip(told, 0, LATEST_BYTES)) {
-            text.quote(Quotation::new(label, latest, (0, 2 * LATEST_BYTES)));
-        }
+/// Adds the parts that the cell has, each with what is left of it in a reply that is too long.
+fn write_parts(text: &mut Draft, cell: &Cell, parts: &[Part]) {
+    for passage in render::passages(cell, parts) {
+        let (Some(label), words) = (passage.label, &passage.text) else {
+            text.say(passage.text);
+            continue;
+        };
+        text.quote(match passage.part {
+            Part::Value => Quotation {
+                remedy: "The value is clipped. Print the part that you need.".into(),
+                ..Quotation::new(label, screen(words), (HEAD_BYTES, TAIL_BYTES))
+            },
+            Part::Error => Quotation::new(label, screen(words), (HEAD_BYTES, HEAD_BYTES)),
+            Part::LateOutput => Quotation::new(label, &**words, (0, LATEST_BYTES)),
+            _ if cell.is_settled() => Quotation::new(label, &**words, (LATEST_BYTES, 0)),
+            _ => latest(label, words),
+        });
     }
+}
+
+fn latest(label: &'static str, words: &str) -> Quotation {
+    Quotation::new(label, clip(words, 0, LATEST_BYTES), (0, 2 * LATEST_BYTES))
+}
+
+fn write_progress(text: &mut Draft, cell: &Cell, awaits_user: bool) {
+    write_parts(text, cell, &[Part::Phase]);
+    let output = screen(&cell.output);
+    if !output.is_empty() {
+        text.quote(latest("Output so far:", &output));
+    }
+    write_parts(text, cell, &[Part::Stack, Part::NoCheckpoint]);
     let id = &cell.run_id;
     text.say(if cell.state.is_terminal() {
         format!(
@@ -221,43 +226,20 @@ fn play(handle: &CellHandle, total: u64) -> (String, bool) {
     }
 }
 
-fn write_outcome(text: &mut Draft, cell: &Cell) {
-    if let Some(value) = &cell.value {
-        text.quote(Quotation {
-            remedy: "The value is clipped. Print the part that you need.".into(),
-            ..Quotation::new("Value:", screen(value), (HEAD_BYTES, TAIL_BYTES))
-        });
-    }
-    if let Some(error) = &cell.error {
-        let is_raised = cell.cause == Some(Cause::Error);
-        let report = if error.traceback.is_empty()
-            || !(is_raised || error.traceback.contains(&error.message))
-        {
-            &format!("{}: {}", error.name, error.message)
-        } else {
-            &error.traceback
-        };
-        text.quote(Quotation::new(
-            "Error:",
-            screen(report),
-            (HEAD_BYTES, HEAD_BYTES),
-        ));
-    }
-}
-
 /// Writes the displays that are text, saves those that are only HTML, and returns the images.
 async fn write_displays(text: &mut Draft, manager: &Manager, cell: &Cell) -> Vec<ContentBlock> {
-    let shown = displays::beside_value(cell).cloned();
+    let shown = render::displays(cell).cloned();
     let (pictures, others): (Vec<_>, Vec<_>) = shown.partition(images::is_supported);
     let (mut left_out, mut saved, share) = (Vec::new(), 0, DISPLAYS_BYTES / others.len().max(1));
     for display in others {
+        // Indentation would only cost tokens.
         if display.mime_type == "application/json" {
             text.quote(Quotation::new(
                 "Display:",
                 display.data.to_string(),
                 (share, 0),
             ));
-        } else if let Some(plain) = displays::as_text(&display) {
+        } else if let Some(plain) = render::display_text(&display) {
             text.quote(Quotation::new("Display:", screen(&plain), (share, 0)));
         } else if saved < SAVED_AT_MOST
             && let Some(path) = save(manager, cell, saved + 1, &display).await

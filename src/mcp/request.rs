@@ -6,9 +6,8 @@
 use std::time::Duration;
 
 use cellkeep::{Language, OnTimeout, Run, Settings};
+use cellkeep_manager::clip;
 use serde_json::{Map, Value};
-
-use super::reply::clip;
 
 pub const ACTIONS: [&str; 6] = ["run", "peek", "wait", "stop", "output", "list"];
 

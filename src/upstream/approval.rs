@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use cellkeep::{Cell, ToolCall};
+use cellkeep_manager::clip;
 use parking_lot::Mutex;
 use rmcp::model::ElicitationAction;
 use serde_json::json;
@@ -12,7 +13,6 @@ use super::questions::Questions;
 use super::spec::Approval;
 use super::terminal::Terminal;
 use crate::console::terminal::{safe_json, safe_line};
-use crate::render::draft::clip;
 
 const REFUSED: &str = "Permission refused:";
 const SHOWN_ARGUMENTS: usize = 30;

@@ -1,6 +1,5 @@
 //! What callers hold and what they get back.
 
-mod cell;
 mod handle;
 mod manager;
 mod reports;
@@ -8,8 +7,6 @@ mod run;
 mod session;
 mod sessions;
 
-pub(crate) use cell::display_bytes;
-pub use cell::{Cause, Cell, CellState, ToolCallRecord, Truncated};
 pub use handle::CellHandle;
 pub use manager::Manager;
 pub use reports::{

@@ -24,7 +24,9 @@ use crate::output::Output;
 use crate::services::Services;
 use crate::session::SessionCore;
 use crate::store::{Progress, SavedCell, Write};
-use crate::{Cause, Cell, CellState, Error, Notice, Result, Run, StatusItem, end_log, wording};
+use crate::{
+    Cause, Cell, CellState, Error, Notice, Result, Run, StatusItem, end_log, notice_text, wording,
+};
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 /// How long a cell's end waits for its spill file to be whole.
@@ -378,7 +380,7 @@ impl Record {
             return self.emit_end();
         }
         self.content
-            .get_or_init(|| wording::notice(&settled, self.output.lock().kept()));
+            .get_or_init(|| notice_text::notice(&settled, self.output.lock().kept()));
         *self.unpublished.lock() = Some(settled);
         let hold = self.hold.lock().take();
         if let Some(hold) = hold {

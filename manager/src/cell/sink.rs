@@ -15,12 +15,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::machine::Phase;
 use super::record::Record;
-use crate::api::display_bytes;
 use crate::limits::{
     ALL_ARGUMENT_BYTES, ALL_DISPLAY_BYTES, CELL_ARGUMENT_BYTES, RECORDED_TOOL_CALLS,
     UNACKNOWLEDGED_DISPLAY_BYTES,
 };
 use crate::session::SessionCore;
+use crate::view::display_bytes;
 use crate::{ToolCall, ToolCallRecord, wording};
 
 /// One permit a byte. Memory is the process's, so all of its managers share these.

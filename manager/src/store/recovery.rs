@@ -7,7 +7,7 @@ use super::batch::{Batch, SessionChange};
 use super::database::{Contents, Counters};
 use super::{Progress, SavedCell, Write};
 use crate::session::GENERATION_RESERVE;
-use crate::{Cause, CellState, Settings, wording};
+use crate::{Cause, CellState, Settings, notice_text, wording};
 
 #[derive(Default)]
 pub(crate) struct Recovered {
@@ -94,7 +94,8 @@ fn settle(saved: &mut SavedCell, progress: Option<Progress>, seq: u64) {
             "The cellkeep daemon died before it had stored this cell's end.",
         ));
     }
-    cell.take_verdict(Verdict::new(KernelState::Lost, wording::cut_off(cell)));
+    let note = wording::cut_off(cell.duration_ms);
+    cell.take_verdict(Verdict::new(KernelState::Lost, note));
     cell.notice_seq = Some(seq);
-    saved.content = Some(wording::notice(cell, &saved.output));
+    saved.content = Some(notice_text::notice(cell, &saved.output));
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::managers::Managers;
-use super::printer::Tone;
 use crate::config::{Config, SettingsArgs};
+use crate::console::colour::{GREEN, RED, YELLOW, paint};
 use crate::console::terminal::safe_line;
 use crate::console::{Failure, Printer};
 use crate::daemon::LastStart;
@@ -271,9 +271,9 @@ impl Report {
                  detail,
              }| {
                 let mark = match result {
-                    Finding::Ok => Tone::Good.paint("ok     "),
-                    Finding::Warning => Tone::Busy.paint("warning"),
-                    Finding::Failed => Tone::Bad.paint("failed "),
+                    Finding::Ok => paint(GREEN, "ok     "),
+                    Finding::Warning => paint(YELLOW, "warning"),
+                    Finding::Failed => paint(RED, "failed "),
                 };
                 format!("{mark}  {name:width$}  {}\n", safe_line(detail))
             },

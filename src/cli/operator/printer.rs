@@ -1,16 +1,15 @@
 //! Standard output of the operators' commands. Whatever a cell chose is made safe here.
 
-use std::io::{self, IsTerminal};
-
 use cellkeep::{Cell, CellState, Display, OutputPage, Truncated};
+use cellkeep_manager::render::{self, Part, Passage};
 use cellkeep_manager::screen;
 use serde_json::json;
 
 use super::transcript::Transcript;
+use crate::config::flag_names;
 use crate::console::terminal::safe_line;
 use crate::console::{Failure, Printer, lines, print, remark};
 use crate::daemon::client::Client;
-use crate::render::{displays, spelling};
 
 /// The exit code for a cell that has not ended.
 const STILL_RUNNING: u8 = 3;
@@ -27,7 +26,7 @@ impl Printer {
         transcript: Option<Transcript>,
     ) -> Result<u8, Failure> {
         if !self.json {
-            cell = spelling::with_flags(cell);
+            cell = flag_names::with_flags(cell);
             if let Some(transcript) = transcript {
                 return self.whole_result(client, &cell, transcript).await;
             }
@@ -70,7 +69,7 @@ impl Printer {
 
     pub async fn ending(self, cell: &Cell) -> u8 {
         if !self.json && cell.state != CellState::Completed {
-            remark(&(error(cell) + &standing(cell))).await;
+            remark(&(parts(cell, &[Part::Error]) + &standing(cell))).await;
         }
         match cell.state {
             CellState::Completed => 0,
@@ -80,62 +79,36 @@ impl Printer {
     }
 }
 
+/// The parts that the cell has, made safe. Where they are shown, a value and an error need no label.
+fn parts(cell: &Cell, parts: &[Part]) -> String {
+    let text = |Passage { part, label, text }: Passage| match (part, label) {
+        (Part::Value | Part::Error, _) | (_, None) => lines(&text),
+        (Part::Phase, Some(label)) => format!("{label} {}\n", safe_line(&text)),
+        // It is named for the flag that asks for it.
+        (Part::Stack, _) => format!("Stack:\n{}", lines(&text)),
+        (_, Some(label)) => format!("{label}\n{}", lines(&text)),
+    };
+    render::passages(cell, parts).map(text).collect()
+}
+
 /// What happened in the kernel before the cell ran.
 fn preamble(cell: &Cell) -> String {
-    let mut text = String::new();
-    if let Some(reason) = &cell.kernel_replaced {
-        text += &format!("This cell ran in a fresh kernel. {reason}\n");
-    }
-    if let Some(late) = &cell.late_output {
-        text += &format!("Output since the previous cell:\n{}", screen(late));
-    }
-    text
-}
-
-pub fn wants_colour() -> bool {
-    io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
-}
-
-#[derive(Clone, Copy)]
-pub enum Tone {
-    Good = 32,
-    Busy = 33,
-    Bad = 31,
-}
-
-impl Tone {
-    pub fn paint(self, text: &str) -> String {
-        if wants_colour() {
-            format!("\x1b[{}m{text}\x1b[0m", self as u8)
-        } else {
-            text.to_owned()
-        }
-    }
+    parts(cell, &[Part::FreshKernel, Part::LateOutput])
 }
 
 /// A cell's displays and value.
 pub fn products(cell: &Cell) -> String {
-    let displays = displays::beside_value(cell).map(display);
-    displays.chain(cell.value.as_deref().map(lines)).collect()
+    render::displays(cell).map(display).collect::<String>() + &parts(cell, &[Part::Value])
 }
 
 fn display(display: &Display) -> String {
-    match displays::as_text(display) {
-        _ if display.mime_type.ends_with("json") => lines(&format!("{:#}", display.data)),
+    match render::display_text(display) {
         Some(text) => lines(&text),
         None => format!(
             "[a display of type {}; --json has its data]\n",
             safe_line(&display.mime_type)
         ),
     }
-}
-
-pub fn error(cell: &Cell) -> String {
-    cell.error
-        .as_ref()
-        .map_or_else(String::new, |error| lines(&error.traceback))
 }
 
 pub fn clipped(cell: &Cell) -> String {
@@ -147,9 +120,9 @@ pub fn clipped(cell: &Cell) -> String {
 
 /// Where the cell stands, and what became of the variables or what to do next.
 pub fn standing(cell: &Cell) -> String {
-    let next = match cell.verdict() {
-        Some(_) if !cell.was_state_in_doubt() => String::new(),
-        Some(verdict) => verdict,
+    let next = match Part::Verdict.of(cell) {
+        Some(verdict) => verdict.text.into(),
+        None if cell.is_settled() => String::new(),
         None => format!("Use `cellkeep wait {}`, or attach or stop.", cell.run_id),
     };
     safe_line(format!("{} {next}", cell.headline()).trim_end()) + "\n"
@@ -157,12 +130,5 @@ pub fn standing(cell: &Cell) -> String {
 
 /// All that is known of a cell, for `peek` and `top`.
 pub fn portrait(cell: &Cell) -> String {
-    let mut text = lines(&cell.output) + &products(cell) + &error(cell);
-    if let Some(phase) = &cell.phase {
-        text += &format!("Phase: {}\n", safe_line(phase));
-    }
-    if let Some(stack) = &cell.stack {
-        text += &format!("Stack:\n{}", lines(stack));
-    }
-    text
+    lines(&cell.output) + &products(cell) + &parts(cell, &[Part::Error, Part::Phase, Part::Stack])
 }

@@ -4,7 +4,7 @@ use cellkeep::{Cell, CellState};
 use ratatui::text::Span;
 
 use super::managers::Listed;
-use super::printer::Tone;
+use crate::console::colour::{GREEN, RED, Style, YELLOW, paint};
 use crate::console::terminal::safe_line;
 
 pub const HEADINGS: [&str; 9] = [
@@ -52,11 +52,11 @@ fn state(cell: &Cell) -> &'static str {
     }
 }
 
-pub fn tone(cell: &Cell) -> Tone {
+pub fn tone(cell: &Cell) -> Style {
     match cell.state {
-        CellState::Completed => Tone::Good,
-        state if state.is_terminal() => Tone::Bad,
-        _ => Tone::Busy,
+        CellState::Completed => GREEN,
+        state if state.is_terminal() => RED,
+        _ => YELLOW,
     }
 }
 
@@ -76,11 +76,11 @@ fn width(text: &str) -> usize {
 pub fn text(cells: &[Listed]) -> String {
     let rows: Vec<_> = cells.iter().map(row).collect();
     let widths = widths(&rows);
-    let line = |row: &Row, tone: Option<Tone>| {
+    let line = |row: &Row, tone: Option<Style>| {
         let fields = row.iter().enumerate().map(|(column, field)| {
             let gap = " ".repeat(widths[column] - width(field) + 2);
             tone.filter(|_| column == STATE)
-                .map_or_else(|| field.clone(), |tone| tone.paint(field))
+                .map_or_else(|| field.clone(), |tone| paint(tone, field))
                 + &gap
         });
         fields.collect::<String>().trim_end().to_owned() + "\n"

@@ -11,8 +11,9 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState, Wrap};
 
 use super::sessions::SessionPane;
 use crate::cli::operator::managers::{Listed, Listing};
-use crate::cli::operator::printer::{self, Tone};
+use crate::cli::operator::printer;
 use crate::cli::operator::table::{self, CPU, HEADINGS, SESSION, STATE};
+use crate::console::colour::{self, RED};
 use crate::console::terminal::safe_line;
 
 const KEYS: &str = "↑↓ select   s stop   t stack   PgUp PgDn scroll   q quit";
@@ -122,7 +123,7 @@ impl View {
             .listing
             .unreachable
             .iter()
-            .map(|why| Line::styled(safe_line(why), style(Tone::Bad)));
+            .map(|why| Line::styled(safe_line(why), style(RED)));
         let heading: Vec<_> = [title].into_iter().chain(errors.take(3)).collect();
         let rows = (cells.len() + 1).min(usize::from(frame.area().height / 2).max(2));
         let [top, list, pane, busiest, message, keys] = frame.area().layout(&Layout::vertical([
@@ -223,11 +224,9 @@ fn fold(line: &str, width: usize) -> Vec<&str> {
     rows
 }
 
-fn style(tone: Tone) -> Style {
-    match tone {
-        _ if !printer::wants_colour() => Style::new(),
-        Tone::Good => Style::new().fg(Color::Green),
-        Tone::Busy => Style::new().fg(Color::Yellow),
-        Tone::Bad => Style::new().fg(Color::Red),
+fn style(tone: colour::Style) -> Style {
+    match tone.get_fg_color().filter(|_| colour::wants_colour()) {
+        Some(anstyle::Color::Ansi(code)) => Style::new().fg(Color::Indexed(code as u8)),
+        _ => Style::new(),
     }
 }

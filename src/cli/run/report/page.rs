@@ -1,25 +1,13 @@
 //! Lays out lines for a terminal or a log. All text that passes through is made safe.
 
-use std::io::IsTerminal;
-
 use cellkeep_manager::screen;
 
 use crate::cli::run::outlet::Outlet;
+use crate::console::colour::{DIM, PLAIN, Style, can_redraw, paint};
 use crate::console::terminal::{safe, safe_line};
 
 const ERASE_LINE: &str = "\r\x1b[2K";
 const REDRAWN_BYTES: usize = 4096;
-
-#[derive(Clone, Copy)]
-pub enum Ink {
-    Plain,
-    Bold,
-    Dim,
-    Red,
-    Green,
-    Yellow,
-    Cyan,
-}
 
 /// What the cursor's line holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,21 +25,15 @@ pub struct Page {
     /// In a log, a line that is being redrawn is held until it ends.
     redrawn: String,
     is_terminal: bool,
-    has_colour: bool,
 }
 
 impl Page {
     pub fn new(outlet: Outlet) -> Self {
-        let is_terminal = std::io::stdout().is_terminal()
-            && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-        let has_colour =
-            is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Self {
             outlet,
             line: Line::Empty,
             redrawn: String::new(),
-            is_terminal,
-            has_colour,
+            is_terminal: can_redraw(),
         }
     }
 
@@ -60,8 +42,8 @@ impl Page {
     }
 
     /// A line of our own.
-    pub fn say(&mut self, pieces: &[(Ink, &str)]) {
-        let text = format!("{}{}\n", self.end_line(), self.paint(pieces));
+    pub fn say(&mut self, pieces: &[(Style, &str)]) {
+        let text = format!("{}{}\n", self.end_line(), self.paint_all(pieces));
         self.outlet.write(text);
     }
 
@@ -74,18 +56,18 @@ impl Page {
         let mut line = String::from(" ");
         for word in text.split_whitespace() {
             if line.len() > 1 && line.len() + 1 + word.len() > columns {
-                self.say(&[(Ink::Dim, &line)]);
+                self.say(&[(DIM, &line)]);
                 line.truncate(1);
             }
             line.extend([" ", word]);
         }
-        self.say(&[(Ink::Dim, &line)]);
+        self.say(&[(DIM, &line)]);
     }
 
     /// A piece of a cell's output. A terminal gets a rule beside it; a pipe gets the bare lines.
-    pub fn stream(&mut self, ink: Ink, text: &str) {
+    pub fn stream(&mut self, style: Style, text: &str) {
         let rule = if self.is_terminal {
-            self.inked(Ink::Dim, "│ ")
+            paint(DIM, "│ ")
         } else {
             String::new()
         };
@@ -115,7 +97,7 @@ impl Page {
                 shown.extend([lead, &rule]);
                 self.line = Line::Text;
             }
-            shown.push_str(&self.inked(ink, &safe(body)));
+            shown.push_str(&paint(style, &safe(body)));
             if piece.ends_with('\n') {
                 shown.push('\n');
                 self.line = Line::Empty;
@@ -127,14 +109,14 @@ impl Page {
     }
 
     /// A cell's text, on lines of its own.
-    pub fn quote(&mut self, ink: Ink, text: &str) {
+    pub fn quote(&mut self, style: Style, text: &str) {
         let ending = self.end_line();
         self.outlet.write(ending.into());
-        self.stream(ink, &format!("{}\n", text.trim_end()));
+        self.stream(style, &format!("{}\n", text.trim_end()));
     }
 
     /// A line that the next write replaces. With no pieces, it is erased.
-    pub fn progress(&mut self, pieces: &[(Ink, &str)]) {
+    pub fn progress(&mut self, pieces: &[(Style, &str)]) {
         match self.line {
             Line::Progress if pieces.is_empty() => {
                 self.line = Line::Empty;
@@ -145,7 +127,7 @@ impl Page {
                 // Wrapping is off meanwhile, since only one row is erased.
                 self.outlet.write(format!(
                     "{ERASE_LINE}\x1b[?7l{}\x1b[?7h\r",
-                    self.paint(pieces)
+                    self.paint_all(pieces)
                 ));
             }
             _ => {}
@@ -154,7 +136,7 @@ impl Page {
 
     fn end_line(&mut self) -> &'static str {
         if !self.redrawn.is_empty() {
-            self.stream(Ink::Plain, "\n");
+            self.stream(PLAIN, "\n");
         }
         match std::mem::replace(&mut self.line, Line::Empty) {
             Line::Text | Line::Returned => "\n",
@@ -164,24 +146,10 @@ impl Page {
         }
     }
 
-    fn paint(&self, pieces: &[(Ink, &str)]) -> String {
+    fn paint_all(&self, pieces: &[(Style, &str)]) -> String {
         pieces
             .iter()
-            .map(|(ink, text)| self.inked(*ink, &safe_line(text)))
+            .map(|(style, text)| paint(*style, &safe_line(text)))
             .collect()
-    }
-
-    fn inked(&self, ink: Ink, text: &str) -> String {
-        let code = match ink {
-            _ if !self.has_colour || text.is_empty() => return text.into(),
-            Ink::Plain => return text.into(),
-            Ink::Bold => 1,
-            Ink::Dim => 2,
-            Ink::Red => 31,
-            Ink::Green => 32,
-            Ink::Yellow => 33,
-            Ink::Cyan => 36,
-        };
-        format!("\x1b[{code}m{text}\x1b[0m")
     }
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use cellkeep::{Cause, Cell};
-use serde_json::Value;
+use cellkeep_manager::render::{self, Part};
 
-use super::page::{Ink, Page};
+use super::page::Page;
 use super::{Gallery, Report};
 use crate::cli::run::outcome::{Outcome, Standing};
 use crate::cli::run::outlet::Outlet;
 use crate::cli::run::runner::Live;
+use crate::console::colour::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, Style, YELLOW};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 
@@ -41,7 +42,7 @@ impl Plain {
             None => (place.clone(), format!("  {language}")),
         };
         self.page
-            .say(&[(Ink::Cyan, mark), (Ink::Bold, &title), (Ink::Dim, &detail)]);
+            .say(&[(CYAN, mark), (BOLD, &title), (DIM, &detail)]);
     }
 
     /// Names the cell again if another has spoken since.
@@ -58,23 +59,35 @@ impl Plain {
         }
     }
 
+    /// Shows one part, if the cell has it. A value and an error are told apart by their colour.
+    fn show(&mut self, cell: &Cell, part: Part, style: Style) {
+        let Some(passage) = part.of(cell) else { return };
+        match (part, passage.label) {
+            (_, None) => return self.page.remark(&passage.text),
+            (Part::Value | Part::Error, _) => {}
+            (_, Some(label)) => self.page.remark(label),
+        }
+        self.page.quote(style, &passage.text);
+    }
+
     fn displays(&mut self, live: &Live, cell: &Cell) -> Result<(), String> {
-        for display in crate::render::displays::beside_value(cell) {
-            if let Some(text) = display.text.as_ref().filter(|_| !self.gallery.was_chosen()) {
-                self.page.quote(Ink::Plain, text);
-                continue;
-            }
-            match (self.gallery.save(&live.block, display)?, &display.data) {
+        for display in render::displays(cell) {
+            let text = render::display_text(display);
+            let path = match text {
+                Some(_) if !self.gallery.was_chosen() => None,
+                _ => self.gallery.save(&live.block, display)?,
+            };
+            match (path, text.as_deref().or(display.data.as_str())) {
                 (Some(path), _) => {
                     let saved = format!("Saved {} to ", display.mime_type);
                     self.page.say(&[
-                        (Ink::Cyan, "▣ "),
-                        (Ink::Plain, &saved),
-                        (Ink::Cyan, &path.to_string_lossy()),
+                        (CYAN, "▣ "),
+                        (PLAIN, &saved),
+                        (CYAN, &path.to_string_lossy()),
                     ]);
                 }
-                (None, Value::String(text)) => self.page.quote(Ink::Plain, text),
-                (None, data) => self.page.quote(Ink::Plain, &format!("{data:#}")),
+                (None, Some(text)) => self.page.quote(PLAIN, text),
+                (None, None) => self.page.quote(PLAIN, &format!("{:#}", display.data)),
             }
         }
         Ok(())
@@ -88,7 +101,7 @@ impl Report for Plain {
 
     fn output(&mut self, live: &Live, _: u64, text: &str) {
         self.turn_to(live);
-        self.page.stream(Ink::Plain, text);
+        self.page.stream(PLAIN, text);
     }
 
     fn detached(&mut self, live: &Live) {
@@ -97,55 +110,40 @@ impl Report for Plain {
             "Cell {} detached, and goes on in the background.",
             live.cell.run_id()
         );
-        self.page.say(&[(Ink::Cyan, "↪ "), (Ink::Plain, &text)]);
+        self.page.say(&[(CYAN, "↪ "), (PLAIN, &text)]);
         self.speaker = Some(String::new());
     }
 
     fn ended(&mut self, live: &Live, cell: &Cell, standing: Standing) -> Result<(), String> {
-        let cell = &crate::render::spelling::with_flags(cell.clone());
+        let cell = &crate::config::flag_names::with_flags(cell.clone());
         if live.is_detached() {
             self.heading("◆ Notice: ", live);
         }
         self.turn_to(live);
-        if let Some(text) = &cell.late_output {
-            self.page
-                .remark("Written between the previous cell and this one:");
-            self.page.quote(Ink::Plain, text);
-        }
+        self.show(cell, Part::LateOutput, PLAIN);
         let saved = self.displays(live, cell);
-        if let Some(value) = &cell.value {
-            self.page.quote(Ink::Cyan, value);
+        self.show(cell, Part::Value, CYAN);
+        match standing {
+            Standing::Good => {}
+            Standing::Bad => self.show(cell, Part::Error, RED),
+            _ => self.show(cell, Part::Error, YELLOW),
         }
-        if let Some(error) = cell.error.as_ref().filter(|_| standing != Standing::Good) {
-            self.page.quote(
-                if standing == Standing::Bad {
-                    Ink::Red
-                } else {
-                    Ink::Yellow
-                },
-                &error.traceback,
-            );
-        }
-        let (ink, mark, aside) = match standing {
+        let (style, mark, aside) = match standing {
             Standing::Good if live.block.options.expects_error => {
-                (Ink::Green, "✓ ", ", though an error was expected")
+                (GREEN, "✓ ", ", though an error was expected")
             }
-            Standing::Good => (Ink::Green, "✓ ", ""),
-            Standing::Expected => (Ink::Yellow, "✓ ", ", as expected"),
-            Standing::Bad => (Ink::Red, "✗ ", ""),
-            Standing::Abandoned => (Ink::Yellow, "■ ", ""),
+            Standing::Good => (GREEN, "✓ ", ""),
+            Standing::Expected => (YELLOW, "✓ ", ", as expected"),
+            Standing::Bad => (RED, "✗ ", ""),
+            Standing::Abandoned => (YELLOW, "■ ", ""),
         };
+        let outcome = render::outcome(cell, &seconds(Duration::from_millis(cell.duration_ms)));
+        let outcome = outcome.trim_start_matches("was ");
         self.page
-            .say(&[(ink, &format!("{mark}{}{aside}", ending(cell, standing)))]);
-        if let Some(why) = &cell.kernel_replaced {
-            self.page
-                .remark(&format!("It ran in a fresh kernel. {why}"));
-        }
-        if standing != Standing::Abandoned
-            && cell.was_state_in_doubt()
-            && let Some(verdict) = cell.verdict()
-        {
-            self.page.remark(&verdict);
+            .say(&[(style, &format!("{mark}{outcome}{aside}"))]);
+        self.show(cell, Part::FreshKernel, PLAIN);
+        if standing != Standing::Abandoned {
+            self.show(cell, Part::Verdict, PLAIN);
         }
         if standing == Standing::Bad && cell.cause == Some(Cause::Timeout) {
             self.page.remark(
@@ -183,11 +181,7 @@ impl Report for Plain {
             .collect::<Vec<_>>()
             .join("  ·  ");
         self.frame = (self.frame + 1) % SPINNER.len();
-        let line = [
-            (Ink::Cyan, SPINNER[self.frame]),
-            (Ink::Plain, " "),
-            (Ink::Dim, &text),
-        ];
+        let line = [(CYAN, SPINNER[self.frame]), (PLAIN, " "), (DIM, &text)];
         self.page
             .progress(if cells.is_empty() { &[] } else { &line });
     }
@@ -212,38 +206,19 @@ impl Report for Plain {
         let counts: Vec<_> = counts
             .map(|(count, name)| format!("{count} {name}"))
             .collect();
-        let (ink, verdict) = if outcome.cause().is_some() {
-            (Ink::Red, "✗ Failed")
+        let (style, verdict) = if outcome.cause().is_some() {
+            (RED, "✗ Failed")
         } else {
-            (Ink::Green, "✓ Passed")
+            (GREEN, "✓ Passed")
         };
         self.page.say(&[]);
         self.page.say(&[
-            (ink, verdict),
+            (style, verdict),
             (
-                Ink::Plain,
+                PLAIN,
                 &format!(" in {}: {}", seconds(duration), counts.join(", ")),
             ),
         ]);
-    }
-}
-
-fn ending(cell: &Cell, standing: Standing) -> String {
-    let time = seconds(Duration::from_millis(cell.duration_ms));
-    match cell.cause.filter(|_| standing != Standing::Good) {
-        None => format!("completed in {time}"),
-        Some(Cause::Error) => format!("failed after {time}"),
-        Some(Cause::Timeout) => format!("timed out after {time}"),
-        Some(Cause::Crash) => format!("crashed after {time}"),
-        Some(Cause::Memory) => format!("ran out of memory after {time}"),
-        Some(Cause::HardLimit) => format!(
-            "cancelled at its hard limit of {} s",
-            cell.hard_limit_seconds.unwrap_or_default()
-        ),
-        Some(_) => match &cell.stop_reason {
-            Some(reason) => format!("cancelled after {time}: {reason}"),
-            None => format!("cancelled after {time}"),
-        },
     }
 }
 

@@ -6,6 +6,7 @@ use cellkeep_kernel::{CellError, Display, KernelState, Language, Usage, Verdict}
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::render;
 use crate::limits::SUMMARY_CHARS;
 use crate::{Run, events, wording};
 
@@ -186,12 +187,12 @@ impl Cell {
 
     /// One sentence on where the cell stands, as its notice begins. The wording may change.
     pub fn headline(&self) -> String {
-        wording::headline(self)
+        render::headline(self)
     }
 
     /// What became of the variables, as its notice ends. The wording may change.
     pub fn verdict(&self) -> Option<String> {
-        wording::verdict(self)
+        render::verdict(self)
     }
 
     /// False if it simply ended or raised, so that its verdict is no news.

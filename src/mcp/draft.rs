@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use cellkeep_manager::quote;
+use cellkeep_manager::{clip, quote};
 
 /// Codex keeps 48,000 characters of a reply, and Claude Code about 50 KB.
 pub const REPLY_BYTES: usize = 40_000;
@@ -92,16 +92,4 @@ impl Draft {
         text.truncate(text.trim_end().len());
         text
     }
-}
-
-/// The first `head` and last `tail` bytes of `text`, with a mark for what lies between.
-pub fn clip(text: &str, head: usize, tail: usize) -> Cow<'_, str> {
-    if text.len() <= head + tail {
-        return text.into();
-    }
-    let end = text.floor_char_boundary(head);
-    let start = text.ceil_char_boundary(text.len() - tail);
-    let (head, tail) = (&text[..end], &text[start..]);
-    let gap = if head.ends_with('\n') { "\n" } else { "" };
-    format!("{head}[... {} bytes omitted ...]{gap}{tail}", start - end).into()
 }

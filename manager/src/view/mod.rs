@@ -1,0 +1,7 @@
+//! A cell as callers see it: as data, and in words.
+
+mod cell;
+pub mod render;
+
+pub(crate) use cell::display_bytes;
+pub use cell::{Cause, Cell, CellState, ToolCallRecord, Truncated};
