@@ -87,12 +87,12 @@ pub enum EventKind {
 
 /// A stream of events. It never slows a cell: see [`EventKind::Lagged`].
 pub struct Subscription {
-    hub: Arc<Hub>,
+    event_bus: Arc<EventBus>,
     inbox: Arc<Inbox>,
 }
 
 #[derive(Default)]
-pub(crate) struct Hub {
+pub(crate) struct EventBus {
     inboxes: RwLock<Vec<Arc<Inbox>>>,
 }
 
@@ -140,7 +140,7 @@ impl Event {
     }
 }
 
-impl Hub {
+impl EventBus {
     pub fn subscribe(
         self: &Arc<Self>,
         scope: Option<&str>,
@@ -162,7 +162,7 @@ impl Hub {
         replaced.iter().for_each(|old| old.inbox.end());
         inboxes.push(inbox.clone());
         Subscription {
-            hub: self.clone(),
+            event_bus: self.clone(),
             inbox,
         }
     }
@@ -346,7 +346,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.hub
+        self.event_bus
             .inboxes
             .write()
             .retain(|inbox| !Arc::ptr_eq(inbox, &self.inbox));

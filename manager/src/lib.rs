@@ -1,7 +1,8 @@
 //! Internal to cellkeep, with no stable interface: sessions and the cell lifecycle.
 //!
 //! `api` holds the handles that callers use. Behind them, `registry` keeps the sessions, `session`
-//! keeps each kernel's queue, and `cell` drives one cell from acceptance to its notice.
+//! keeps each kernel's queue, and `cell` drives one cell from acceptance to its notice. Each knows
+//! nothing of those before it. Below them lie `store`, `settings`, `output` and `view`.
 
 mod api;
 mod cell;
@@ -12,12 +13,12 @@ mod events;
 mod folders;
 pub mod limits;
 mod notice_text;
-mod outlet;
 mod output;
 mod registry;
 mod remove_tree;
+mod reports;
+mod run;
 mod screen;
-mod services;
 mod session;
 mod settings;
 mod store;
@@ -25,17 +26,19 @@ mod tools;
 mod view;
 mod wording;
 
-pub use api::{
-    CellHandle, Info, KernelInfo, Manager, Notice, NoticeQuery, OutputPage, PendingRun, Run,
-    Session, SessionInfo, SessionUsage, Status, StatusItem,
-};
+pub use api::{CellHandle, Manager, PendingRun, Session, start};
+pub use cell::Launchers;
 pub use deep_json::parse_deep;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, EventKind, Subscription};
 pub use notice_text::short_notice;
-pub use registry::{Setup, start};
+pub use output::OutputPage;
+pub use registry::Setup;
+pub use reports::{
+    Info, KernelInfo, Notice, NoticeQuery, SessionInfo, SessionUsage, Status, StatusItem,
+};
+pub use run::Run;
 pub use screen::screen;
-pub use services::Launchers;
 pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings, variable_for};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::output::{Kept, NOTICE_BYTES};
+use crate::output::{HeadAndTail, NOTICE_BYTES};
 use crate::view::render::{Part, passages};
 use crate::wording::{cut, quote};
 use crate::{Cause, Cell, screen};
@@ -10,7 +10,7 @@ use crate::{Cause, Cell, screen};
 /// A notice quotes this much of a value or an error.
 const RESULT_BYTES: usize = 2048;
 
-pub(crate) fn notice(cell: &Cell, output: &Kept) -> String {
+pub(crate) fn notice(cell: &Cell, output: &HeadAndTail) -> String {
     report(cell, output.ending(), output.total_bytes()) + &cell.verdict().unwrap_or_default()
 }
 

@@ -5,21 +5,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use cellkeep_kernel::Language;
-use cellkeep_notify::Board;
+use cellkeep_notify::NoticeQueue;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use crate::cell::{Record, Reply, RunIds};
+use crate::cell::{Host, Launchers, NoticePublisher, Record, Reply, RunIds, Services};
 use crate::folders::{self, ManagerFolder};
-use crate::outlet::NoticeOutlet;
 use crate::output::Spills;
-use crate::services::{Launchers, Services};
-use crate::session::{Dormant, History, SessionCore, Surroundings};
+use crate::session::{Dormant, History, SessionContext, SessionCore};
 use crate::settings::Resolved;
 use crate::store::{Lock, Recovered, Store, Write};
 use crate::tools::Toolbox;
-use crate::{Error, ErrorKind, Manager, Result, Run, Settings, limits, wording};
+use crate::{Error, ErrorKind, Result, Run, Settings, limits, wording};
 
 /// What a manager is made from.
 pub struct Setup {
@@ -34,7 +32,7 @@ pub struct Setup {
 }
 
 pub(crate) struct Registry {
-    pub around: Surroundings,
+    pub context: SessionContext,
     pub state_dir: PathBuf,
     pub default_settings: Resolved,
     given_settings: Settings,
@@ -65,8 +63,7 @@ impl Sessions {
     }
 }
 
-/// Starts a manager on the current tokio runtime.
-pub fn start(setup: Setup) -> Result<Manager> {
+pub(crate) fn start(setup: Setup) -> Result<Registry> {
     let runtime = Handle::try_current()
         .map_err(|_| Error::unavailable("Start the manager inside a tokio runtime."))?;
     cellkeep_sandbox::once_writable::keep_in(&setup.state_dir, |why| tracing::warn!("{why}"));
@@ -99,7 +96,7 @@ pub fn start(setup: Setup) -> Result<Manager> {
             .into_iter()
             .chain(setup.hidden)
             .collect(),
-        hub: Arc::default(),
+        event_bus: Arc::default(),
         run_ids,
         spills: Spills::new(spill_dir, default_settings.spill_total_bytes(), runtime),
         store,
@@ -109,7 +106,7 @@ pub fn start(setup: Setup) -> Result<Manager> {
         .filter(|(_, settings)| settings.is_none())
         .map(|(name, _)| name.clone())
         .collect();
-    let (around, archive) = restore(services, recovered);
+    let (context, archive) = restore(services, recovered);
     let sessions = Sessions {
         open: HashMap::new(),
         closing: Vec::new(),
@@ -119,17 +116,17 @@ pub fn start(setup: Setup) -> Result<Manager> {
         is_shut_down: false,
         folder: Some(folder),
     };
-    Ok(Manager::over(Registry {
-        around,
+    Ok(Registry {
+        context,
         state_dir,
         default_settings,
         given_settings: setup.settings,
         archive,
         sessions: Mutex::new(sessions),
-    }))
+    })
 }
 
-fn restore(services: Arc<Services>, recovered: Recovered) -> (Surroundings, Vec<Arc<Record>>) {
+fn restore(services: Arc<Services>, recovered: Recovered) -> (SessionContext, Vec<Arc<Record>>) {
     let archive = recovered
         .acknowledged
         .into_iter()
@@ -142,7 +139,11 @@ fn restore(services: Arc<Services>, recovered: Recovered) -> (Surroundings, Vec<
             Record::restore(&services, saved, true),
         )
     });
-    let board = Board::new(NoticeOutlet(services.clone()), recovered.last_seq, pending);
+    let notices = NoticeQueue::new(
+        NoticePublisher(services.clone()),
+        recovered.last_seq,
+        pending,
+    );
     services.spills.remove_strays();
     let history = Arc::new(History::new(services.clone(), recovered.generation_ceiling));
     for (name, settings) in recovered.sessions {
@@ -158,9 +159,9 @@ fn restore(services: Arc<Services>, recovered: Recovered) -> (Surroundings, Vec<
         );
     }
     (
-        Surroundings {
+        SessionContext {
             services,
-            board,
+            notices,
             history,
         },
         archive,
@@ -192,7 +193,7 @@ impl Registry {
     }
 
     pub fn accept(self: &Arc<Self>, name: &str, run: Run, reply: Reply) -> Result<Arc<Record>> {
-        self.around.services.check_backlog()?;
+        self.context.services.check_backlog()?;
         // Held throughout, so that no cell slips into a session that is closing.
         let mut sessions = self.sessions.lock();
         sessions.check_not_draining()?;
@@ -206,7 +207,7 @@ impl Registry {
             }
             None => {
                 let own = self
-                    .around
+                    .context
                     .history
                     .dormant_settings(name)
                     .unwrap_or_default();
@@ -245,11 +246,11 @@ impl Registry {
                 limits::OPEN_SESSIONS
             )));
         }
-        self.around.services.check_backlog()?;
+        self.context.services.check_backlog()?;
         sessions.ever_opened += 1;
         let scratch = folder.path.join(sessions.ever_opened.to_string());
-        let session = SessionCore::open(name, settings, own, scratch, self.around.clone())?;
-        let services = &self.around.services;
+        let session = SessionCore::open(name, settings, own, scratch, self.context.clone())?;
+        let services = &self.context.services;
         services.save(|| Write::Session(name.to_owned(), Box::new(session.own_settings.clone())));
         sessions.unknown_settings.remove(name);
         services
@@ -263,10 +264,10 @@ impl Registry {
     /// Cancels the session's cells now. The result resolves to whether there was such a session.
     pub fn close(self: &Arc<Self>, name: &str) -> impl Future<Output = bool> + use<> {
         let mut sessions = self.sessions.lock();
-        let was_dormant = self.around.history.dormant_settings(name).is_some();
+        let was_dormant = self.context.history.dormant_settings(name).is_some();
         if was_dormant || sessions.open.contains_key(name) {
             sessions.unknown_settings.remove(name);
-            self.around.history.closed(name, None);
+            self.context.history.closed(name, None);
             self.retire(&mut sessions, name);
         }
         let closing: Vec<_> = sessions
@@ -290,7 +291,7 @@ impl Registry {
         session.begin_close();
         sessions.closing.push(session.clone());
         let registry = self.clone();
-        self.around.services.runtime.spawn(async move {
+        self.context.services.runtime.spawn(async move {
             session.finish_close().await;
             registry
                 .sessions
@@ -318,7 +319,7 @@ impl Registry {
 
     /// Cancels every cell now. The result resolves once all is settled, stored and ended.
     pub fn shut_down(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
-        let services = self.around.services.clone();
+        let services = self.context.services.clone();
         if services.store.is_some() {
             services.spills.outlive_cells();
         }
@@ -340,11 +341,11 @@ impl Registry {
             // No kernel can start any more, so the reserve is given back.
             services
                 .committed(|| {
-                    Write::GenerationCeiling(registry.around.history.highest_generation())
+                    Write::GenerationCeiling(registry.context.history.highest_generation())
                 })
                 .await;
             services.committed(|| Write::Close).await;
-            services.hub.end();
+            services.event_bus.end();
             let folder = registry.sessions.lock().folder.take();
             let removal = services.runtime.spawn_blocking(move || drop(folder));
             let _ = removal.await;
@@ -374,9 +375,9 @@ impl Registry {
             .iter()
             .filter(|record| scope.is_none_or(|name| record.session_name == name));
         let mut records: Vec<_> = archived.cloned().collect();
-        self.around
-            .board
-            .read(|shelves| records.extend(shelves.pending(scope, 0).cloned()));
+        self.context
+            .notices
+            .read(|index| records.extend(index.pending(scope, 0).cloned()));
         records.reverse();
         records
     }
@@ -394,7 +395,7 @@ impl Registry {
                     .find(|record| record.cell_id == id)
             })
         });
-        own.or_else(|| self.around.services.run_ids.find(id))
+        own.or_else(|| self.context.services.run_ids.find(id))
             .filter(|record| !record.is_refused())
     }
 
@@ -408,7 +409,7 @@ impl Registry {
             .map(|folder| folder.path.join("0"));
         let scratch = &scratch.ok_or_else(shutting_down)?;
         self.default_settings.make_scratch(scratch)?;
-        let services = &self.around.services;
+        let services = &self.context.services;
         let spec = self
             .default_settings
             .kernel_spec(language, scratch, &services.hidden)?;

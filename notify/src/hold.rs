@@ -2,38 +2,38 @@
 
 use std::sync::Arc;
 
-use crate::{Board, Outlet};
+use crate::{NoticeQueue, Publisher};
 
 /// A notice that is owed. Dropping the hold releases it too, so none is ever lost.
 #[must_use = "dropping a hold publishes its notice"]
-pub struct Hold<O: Outlet>(pub(crate) Option<Owed<O>>);
+pub struct Hold<P: Publisher>(pub(crate) Option<Owed<P>>);
 
 /// A numbered notice. It becomes readable when this is dropped.
-pub struct Publication<O: Outlet> {
-    owed: Owed<O>,
+pub struct Publication<P: Publisher> {
+    owed: Owed<P>,
     seq: u64,
 }
 
-pub(crate) struct Owed<O: Outlet> {
-    pub board: Arc<Board<O>>,
+pub(crate) struct Owed<P: Publisher> {
+    pub queue: Arc<NoticeQueue<P>>,
     pub session: String,
     pub number: u64,
-    pub subject: O::Subject,
+    pub subject: P::Subject,
 }
 
-impl<O: Outlet> Hold<O> {
+impl<P: Publisher> Hold<P> {
     /// Gives the notice the next `seq` and sends it to be published.
     pub fn release(self) {}
 }
 
-impl<O: Outlet> Drop for Hold<O> {
+impl<P: Publisher> Drop for Hold<P> {
     fn drop(&mut self) {
         let Some(owed) = self.0.take() else { return };
-        let (board, subject) = (owed.board.clone(), owed.subject.clone());
-        // Held until the outlet has the notice, so that it gets them in order of `seq`.
-        let mut last_seq = board.last_seq.lock();
+        let (queue, subject) = (owed.queue.clone(), owed.subject.clone());
+        // Held until the publisher has the notice, so that it gets them in order of `seq`.
+        let mut last_seq = queue.last_seq.lock();
         *last_seq += 1;
-        board.outlet.store(
+        queue.publisher.store(
             *last_seq,
             &subject,
             Publication {
@@ -44,8 +44,8 @@ impl<O: Outlet> Drop for Hold<O> {
     }
 }
 
-impl<O: Outlet> Drop for Publication<O> {
+impl<P: Publisher> Drop for Publication<P> {
     fn drop(&mut self) {
-        self.owed.board.publish(&self.owed, self.seq);
+        self.owed.queue.publish(&self.owed, self.seq);
     }
 }

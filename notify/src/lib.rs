@@ -1,13 +1,13 @@
 //! Internal to cellkeep, with no stable interface: held notices, acknowledgement and wake-source
 //! state. It knows nothing of kernels.
 //!
-//! Work that will owe a notice takes a [`Hold`] on the [`Board`]. Releasing the hold numbers the
-//! notice, lets the [`Outlet`] store it, and then moves it from active to pending in one step.
+//! Work that will owe a notice takes a [`Hold`] on the [`NoticeQueue`]. Releasing the hold numbers the
+//! notice, lets the [`Publisher`] store it, and then moves it from active to pending in one step.
 
-mod board;
 mod hold;
-mod shelves;
+mod index;
+mod queue;
 
-pub use board::{Board, Outlet, Query};
 pub use hold::{Hold, Publication};
-pub use shelves::Shelves;
+pub use index::NoticeIndex;
+pub use queue::{NoticeQueue, Publisher, Query};

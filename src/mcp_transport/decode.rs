@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::envelopes::{Envelope, MOST_IN_BATCH, Scanner};
-use super::mend::mend;
+use super::repair::repair;
 
 const LINE_MIB: usize = 16;
 
@@ -51,7 +51,7 @@ impl Line {
 
     pub fn decode<Role: ServiceRole>(self, adapt: fn(&mut Value)) -> Decoded<Role> {
         let text = match self {
-            Self::Whole(bytes) => mend(&bytes),
+            Self::Whole(bytes) => repair(&bytes),
             Self::TooLong(scanner) => {
                 return failed(scanner, &format!("is over {LINE_MIB} MiB. Ask for less."));
             }

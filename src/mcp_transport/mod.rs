@@ -6,7 +6,7 @@
 mod batches;
 mod decode;
 mod envelopes;
-mod mend;
+mod repair;
 
 use std::collections::VecDeque;
 use std::io;

@@ -40,7 +40,7 @@ pub fn is_refusal(cell: &Cell) -> bool {
     error.is_some_and(|error| error.name == "ToolError" && error.message.starts_with(REFUSED))
 }
 
-pub struct Gate {
+pub struct Approvals {
     approver: Approver,
     questions: Option<Arc<Questions>>,
     terminal: Terminal,
@@ -49,7 +49,7 @@ pub struct Gate {
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
-impl Gate {
+impl Approvals {
     pub fn new(approver: Approver, questions: Option<Arc<Questions>>) -> Self {
         Self {
             approver,

@@ -52,7 +52,7 @@ impl Client {
             return cancelled();
         };
         let (Some(questions), Some((run_id, _))) =
-            (self.shared.gate.questions(), self.caller(|_| true))
+            (self.shared.approvals.questions(), self.caller(|_| true))
         else {
             let filled = serde_json::to_value(requested_schema)
                 .ok()

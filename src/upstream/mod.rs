@@ -40,7 +40,7 @@ pub struct Upstreams {
 /// What all the servers use.
 struct Shared {
     manager: Manager,
-    gate: approval::Gate,
+    approvals: approval::Approvals,
     grounds: command::Grounds,
     tools: Mutex<BTreeMap<String, Vec<Tool>>>,
     closing: CancellationToken,
@@ -65,7 +65,7 @@ impl Upstreams {
         let specs = spec::read_all(config)?;
         let shared = Arc::new(Shared {
             manager: manager.clone(),
-            gate: approval::Gate::new(approver, questions),
+            approvals: approval::Approvals::new(approver, questions),
             grounds: command::Grounds::new(config)?,
             tools: Mutex::default(),
             closing: CancellationToken::new(),
@@ -103,7 +103,7 @@ impl Upstreams {
 
     /// Whether a question stands on the terminal.
     pub fn is_asking(&self) -> bool {
-        self.shared.gate.is_asking()
+        self.shared.approvals.is_asking()
     }
 
     /// Ends the servers and all that they started, within about a second.

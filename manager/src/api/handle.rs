@@ -134,9 +134,8 @@ impl CellHandle {
             return None;
         }
         record
-            .session
-            .upgrade()?
-            .lane(record.language)
+            .session()?
+            .kernel_slot(record.language)
             .with_kernel(|kernel| question(kernel, record.turn))
     }
 }

@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering;
 use cellkeep_kernel::Language;
 use cellkeep_notify::Query;
 
-use crate::registry::Registry;
+use crate::cell::wake_status;
+use crate::registry::{self, Registry, Setup};
 use crate::store::{Store, Write};
 use crate::tools::Toolbox;
 use crate::{
     Cell, CellHandle, Error, ErrorKind, Info, Notice, NoticeQuery, Result, Session, Status,
-    Subscription, Tool, outlet, wording,
+    Subscription, Tool, wording,
 };
 
 /// Owns sessions, their kernels and their notices. Clones share one manager.
@@ -27,8 +28,13 @@ struct Owner(Arc<Registry>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.around.services.runtime.spawn(self.0.shut_down());
+        self.0.context.services.runtime.spawn(self.0.shut_down());
     }
+}
+
+/// Starts a manager on the current tokio runtime.
+pub fn start(setup: Setup) -> Result<Manager> {
+    Ok(Manager(Arc::new(Owner(Arc::new(registry::start(setup)?)))))
 }
 
 impl Manager {
@@ -68,26 +74,26 @@ impl Manager {
 
     /// Acknowledges exactly these notices, and resolves once that is stored. Repeating it is harmless.
     pub fn ack(&self, seqs: &[u64]) -> impl Future<Output = ()> + Send + use<> {
-        let around = self.registry().around.clone();
-        let board = around.board;
-        let pending: Vec<_> = board.read(|shelves| {
+        let context = self.registry().context.clone();
+        let notices = context.notices;
+        let pending: Vec<_> = notices.read(|index| {
             seqs.iter()
                 .copied()
-                .filter(|seq| shelves.is_pending(*seq))
+                .filter(|seq| index.is_pending(*seq))
                 .collect()
         });
         if !pending.is_empty() {
             let stored = pending.clone();
-            around.services.commit(
+            context.services.commit(
                 || Write::Acknowledge(stored),
                 move || {
-                    for record in board.acknowledge(&pending) {
+                    for record in notices.acknowledge(&pending) {
                         record.awaits_ack.store(false, Ordering::Relaxed);
                     }
                 },
             );
         }
-        async move { around.services.committed(|| Write::Barrier).await }
+        async move { context.services.committed(|| Write::Barrier).await }
     }
 
     /// Acknowledges the notice of a cell that a wait or a stop gave, if it has one.
@@ -114,7 +120,7 @@ impl Manager {
 
     /// Replaces the host tools that every session has beside its own.
     pub fn set_shared_tools(&self, tools: Vec<Tool>) -> Result<()> {
-        *self.registry().around.services.shared_tools.write() = Toolbox::new(tools)?;
+        *self.registry().context.services.shared_tools.write() = Toolbox::new(tools)?;
         Ok(())
     }
 
@@ -132,7 +138,7 @@ impl Manager {
             schema_version: "1".into(),
             pid: std::process::id(),
             sandbox: registry.default_settings.level().ok(),
-            languages: (registry.around.services.languages())
+            languages: (registry.context.services.languages())
                 .filter(|language| self.check(*language).is_ok())
                 .collect(),
             state_dir: registry.state_dir.clone(),
@@ -155,12 +161,8 @@ impl Manager {
     /// Fails if a notice or an acknowledgement that was shown is not in the store.
     #[doc(hidden)]
     pub fn check_written(&self) -> Result<()> {
-        let store = self.registry().around.services.store.as_ref();
+        let store = self.registry().context.services.store.as_ref();
         store.map_or(Ok(()), Store::check_written)
-    }
-
-    pub(crate) fn over(registry: Registry) -> Self {
-        Self(Arc::new(Owner(Arc::new(registry))))
     }
 
     pub(super) fn registry(&self) -> &Arc<Registry> {
@@ -193,9 +195,9 @@ impl Manager {
 
     pub(super) fn status_in(&self, scope: Option<&str>) -> Status {
         self.registry()
-            .around
-            .board
-            .read(|shelves| outlet::status(shelves, scope))
+            .context
+            .notices
+            .read(|index| wake_status(index, scope))
     }
 
     pub(super) async fn notices_in(&self, scope: Option<&str>, query: NoticeQuery) -> Vec<Notice> {
@@ -207,8 +209,8 @@ impl Manager {
             wait,
         };
         self.registry()
-            .around
-            .board
+            .context
+            .notices
             .poll(query)
             .await
             .iter()
@@ -221,13 +223,13 @@ impl Manager {
         scope: Option<&str>,
         replaced: &[Arc<Subscription>],
     ) -> Subscription {
-        let around = &self.registry().around;
-        // Under the board's lock, so that no change falls between the first state and the next.
-        around.board.read(|shelves| {
-            around
+        let context = &self.registry().context;
+        // Under the notice queue's lock, so that no change falls between the first state and the next.
+        context.notices.read(|index| {
+            context
                 .services
-                .hub
-                .subscribe(scope, outlet::status(shelves, scope), replaced)
+                .event_bus
+                .subscribe(scope, wake_status(index, scope), replaced)
         })
     }
 }

@@ -1,17 +1,12 @@
-//! What callers hold and what they get back.
+//! The handles that callers hold.
 
 mod handle;
 mod manager;
-mod reports;
-mod run;
+mod pending_run;
 mod session;
 mod sessions;
 
 pub use handle::CellHandle;
-pub use manager::Manager;
-pub use reports::{
-    Info, KernelInfo, Notice, NoticeQuery, OutputPage, SessionInfo, SessionUsage, Status,
-    StatusItem,
-};
-pub use run::{PendingRun, Run};
+pub use manager::{Manager, start};
+pub use pending_run::PendingRun;
 pub use session::Session;

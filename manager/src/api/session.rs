@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use tokio::sync::oneshot;
 
 use super::manager::unknown_cell;
+use crate::cell::Host;
 use crate::tools::Toolbox;
 use crate::{
     Cell, CellHandle, Error, ErrorKind, Manager, Notice, NoticeQuery, PendingRun, Result, Run,
@@ -46,7 +47,7 @@ impl Session {
     /// Like [`run`](Self::run), but the cell has its place in line when this returns.
     pub fn start(&self, run: Run) -> Result<PendingRun> {
         run.check()?;
-        (self.manager.registry().around.services).launcher(run.language)?;
+        (self.manager.registry().context.services).launcher(run.language)?;
         let (reply, answer) = oneshot::channel();
         let record = self.manager.registry().accept(&self.name, run, reply)?;
         Ok(PendingRun {
@@ -124,7 +125,7 @@ impl Session {
                 );
                 return Err(busy);
             }
-            let sweep = |language| core.lane(language).with_kernel(|kernel| kernel.sweep());
+            let sweep = |language| core.kernel_slot(language).with_kernel(|kernel| kernel.sweep());
             Ok(try_join_all(core.services.languages().filter_map(sweep)))
         });
         async move {

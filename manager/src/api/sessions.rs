@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
+use crate::cell::Host;
 use crate::session::SessionCore;
 use crate::{KernelInfo, Manager, SessionInfo, SessionUsage};
 
@@ -41,7 +42,10 @@ fn outline(session: &SessionCore) -> SessionInfo {
 async fn measure(session: Arc<SessionCore>) -> SessionInfo {
     let (mut usage, mut kernels) = (SessionUsage::default(), Vec::new());
     for language in session.services.languages() {
-        if let Some(census) = session.lane(language).with_kernel(|kernel| kernel.census()) {
+        if let Some(census) = session
+            .kernel_slot(language)
+            .with_kernel(|kernel| kernel.census())
+        {
             let census = census.await;
             usage.cpu_ms += census.usage.cpu_ms;
             usage.memory_bytes += census.usage.memory_bytes;

@@ -14,12 +14,12 @@ use tokio::time::sleep_until;
 use super::machine::{Input, Phase};
 use super::record::Record;
 use super::sink::Sink;
-use crate::session::{Lane, SessionCore};
+use super::{Host, KernelSlot};
 use crate::{Cause, Error, wording};
 
 pub(crate) struct Job {
     pub record: Arc<Record>,
-    pub session: Arc<SessionCore>,
+    pub session: Arc<dyn Host>,
     pub code: String,
 }
 
@@ -46,7 +46,7 @@ pub(crate) async fn drive(job: Job) {
             let failure =
                 CellError::frameless("KernelError", "cellkeep failed while it ran this cell.");
             record.end(Input::Failed(Cause::Crash), None, Some(failure));
-            job.lane().discard(session);
+            job.kernel_slot().discard();
             InterruptHandle::from_future(async { None }).await
         }
     };
@@ -63,8 +63,8 @@ pub(crate) async fn drive(job: Job) {
 }
 
 impl Job {
-    fn lane(&self) -> &Lane {
-        self.session.lane(self.record.language)
+    fn kernel_slot(&self) -> &KernelSlot {
+        self.session.kernel_slot(self.record.language)
     }
 
     /// Returns once the cell's end is claimed and its kernel's state is known, or it is refused.
@@ -80,7 +80,7 @@ impl Job {
         }
         let verdict = self.execute(sink).await?;
         if verdict.state.retained() != Some(true) {
-            self.lane().discard(session);
+            self.kernel_slot().discard();
         } else if record.phase().was_interrupted()
             && record.stage.borrow().code_started
             && session.is_closing()
@@ -89,7 +89,7 @@ impl Job {
             return Ok(Verdict::new(KernelState::Lost, wording::SESSION_CLOSED));
         } else if record.resets && record.phase().was_interrupted() {
             // Whether its code had begun is a race, which must not decide the verdict.
-            self.lane().discard(session);
+            self.kernel_slot().discard();
             return Ok(Verdict::new(KernelState::Lost, wording::RESET_AND_STOPPED));
         }
         Ok(verdict)
@@ -100,7 +100,7 @@ impl Job {
             record, session, ..
         } = self;
         loop {
-            let Some(started) = self.unless_claimed(self.lane().start(session)).await else {
+            let Some(started) = self.unless_claimed(self.kernel_slot().start(session)).await else {
                 return Ok(Verdict::kept());
             };
             let was_fresh = started?;
@@ -114,7 +114,7 @@ impl Job {
                 record.takes_stdin,
                 sink.clone(),
             );
-            let running = self.lane().with_kernel(|kernel| kernel.run(request));
+            let running = self.kernel_slot().with_kernel(|kernel| kernel.run(request));
             let mut running =
                 running.ok_or_else(|| Error::unavailable("The kernel has shut down."))?;
             record.stage.send_modify(|stage| stage.code_started = true);
@@ -127,7 +127,7 @@ impl Job {
                 Ending::Crashed(error) => (Input::Failed(Cause::Crash), None, Some(error)),
                 Ending::OutOfMemory(error) => (Input::Failed(Cause::Memory), None, Some(error)),
                 Ending::KernelGone(why) => {
-                    self.lane().discard(session);
+                    self.kernel_slot().discard();
                     if was_fresh {
                         return Err(Error::unavailable(why));
                     }
@@ -156,7 +156,7 @@ impl Job {
 
     async fn interrupt(&self) -> Verdict {
         let handle = self
-            .lane()
+            .kernel_slot()
             .with_kernel(|kernel| kernel.interrupt(self.record.turn));
         handle
             .unwrap_or_else(|| InterruptHandle::from_future(async { None }))

@@ -1,18 +1,28 @@
 //! One cell, from acceptance to its notice.
 //!
 //! `machine` holds the lifecycle rules, `record` applies them and shows the result, and `driver`
-//! is the cell's task, which feeds them the `clock` and the kernel's answers.
+//! is the cell's task, which feeds them the `clock` and the kernel's answers. They know the
+//! cell's session only as a [`Host`].
 
 mod clock;
-mod display_room;
+mod display_budget;
 mod driver;
+mod host;
 mod ids;
+mod kernel_slot;
 mod machine;
+mod notices;
 mod record;
+mod services;
 mod sink;
 
 pub(crate) use clock::Limits;
 pub(crate) use driver::{Job, drive};
+pub(crate) use host::Host;
 pub(crate) use ids::RunIds;
+pub(crate) use kernel_slot::KernelSlot;
 pub(crate) use machine::Input;
+pub(crate) use notices::{NoticePublisher, Notices, wake_status};
 pub(crate) use record::{Record, Reply};
+pub use services::Launchers;
+pub(crate) use services::Services;

@@ -3,7 +3,7 @@
 //! `life` is the truth, and `shown` is what callers see. They differ only while the store commits
 //! a detached cell, since nobody may see what a restart could take back.
 //!
-//! Locks are taken in this order: `life`, the notice board, the session's queues, `shown`, `output`.
+//! Locks are taken in this order: `life`, the notice queue, the session's queues, `shown`, `output`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -16,13 +16,11 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
 use super::clock::{Clock, Limits};
-use super::display_room::DisplayRoom;
+use super::display_budget::DisplayPermits;
 use super::machine::{End, Input, Origin, Phase};
+use super::{Host, NoticePublisher, Services};
 use crate::events::EventKind;
-use crate::outlet::NoticeOutlet;
 use crate::output::Output;
-use crate::services::Services;
-use crate::session::SessionCore;
 use crate::store::{Progress, SavedCell, Write};
 use crate::{
     Cause, Cell, CellState, Error, Notice, Result, Run, StatusItem, end_log, notice_text, wording,
@@ -54,7 +52,7 @@ pub(crate) struct Record {
     /// Keeps texts for standard input in the order in which they were sent.
     pub feeding: tokio::sync::Mutex<()>,
     pub awaits_ack: AtomicBool,
-    pub session: Weak<SessionCore>,
+    session: Option<Weak<dyn Host>>,
     pub stage: watch::Sender<Stage>,
     pub output: Mutex<Output>,
     pub services: Arc<Services>,
@@ -63,8 +61,8 @@ pub(crate) struct Record {
     /// Tells the driver that `life` has changed.
     pub(super) nudge: Notify,
     pub(super) accepted: Instant,
-    pub(super) display_room: Mutex<DisplayRoom>,
-    hold: Mutex<Option<Hold<NoticeOutlet>>>,
+    pub(super) display_permits: Mutex<DisplayPermits>,
+    hold: Mutex<Option<Hold<NoticePublisher>>>,
     /// The settled cell, from the release of its hold until it is shown.
     unpublished: Mutex<Option<Cell>>,
     /// The notice's text.
@@ -92,26 +90,24 @@ struct Claim {
 }
 
 impl Record {
-    pub fn new(
-        session: &Arc<SessionCore>,
-        cell: Cell,
+    /// Makes a [`blank`](Self::blank) record that of a live cell.
+    pub fn accepted_by(
+        mut self,
+        session: Arc<dyn Host>,
         turn: Turn,
-        limits: Limits,
         run: &Run,
         reply: Reply,
     ) -> Arc<Self> {
-        let services = &session.services;
-        let output = Output::new(
-            session.settings.output_bounds(),
-            &services.spills,
-            &cell.run_id,
-        );
-        let mut record = Self::blank(services, cell, output, limits);
-        record.session = Arc::downgrade(session);
-        record.turn = turn;
-        (record.resets, record.takes_stdin) = (run.reset, run.stdin);
-        record.life.get_mut().reply = Some(reply);
-        record.enrol()
+        self.session = Some(Arc::downgrade(&session));
+        self.turn = turn;
+        (self.resets, self.takes_stdin) = (run.reset, run.stdin);
+        self.life.get_mut().reply = Some(reply);
+        self.enrol()
+    }
+
+    /// `None` once the session has gone, and for a cell of an earlier daemon.
+    pub fn session(&self) -> Option<Arc<dyn Host>> {
+        self.session.as_ref()?.upgrade()
     }
 
     /// A settled cell of an earlier daemon.
@@ -141,7 +137,7 @@ impl Record {
         record.enrol()
     }
 
-    fn blank(services: &Arc<Services>, cell: Cell, output: Output, limits: Limits) -> Self {
+    pub fn blank(services: &Arc<Services>, cell: Cell, output: Output, limits: Limits) -> Self {
         let accepted = Instant::now();
         let clock = Clock::new(limits, accepted);
         Self {
@@ -154,7 +150,7 @@ impl Record {
             takes_stdin: false,
             feeding: tokio::sync::Mutex::default(),
             awaits_ack: AtomicBool::new(false),
-            session: Weak::new(),
+            session: None,
             stage: watch::Sender::default(),
             output: Mutex::new(output),
             services: services.clone(),
@@ -168,7 +164,7 @@ impl Record {
             shown: Mutex::new(cell),
             nudge: Notify::new(),
             accepted,
-            display_room: Mutex::default(),
+            display_permits: Mutex::default(),
             hold: Mutex::new(None),
             unpublished: Mutex::new(None),
             content: OnceLock::new(),
@@ -230,19 +226,16 @@ impl Record {
             Phase::Detached => self.detach(life),
             Phase::Claimed { end, .. } => self.claim(life, end, input),
             Phase::Queued | Phase::Refused => {
-                life.ahead = self
-                    .session
-                    .upgrade()
-                    .and_then(|session| session.ahead_of(self));
+                life.ahead = self.session().and_then(|session| session.ahead_of(self));
             }
         }
     }
 
     fn begin_turn(self: &Arc<Self>, life: &mut Life) {
         life.clock.start_turn();
-        if let Some(session) = self.session.upgrade() {
+        if let Some(session) = self.session() {
             if self.resets {
-                session.lane(self.language).discard(&session);
+                session.kernel_slot(self.language).discard();
             }
             self.name_kernel(&session);
         }
@@ -260,14 +253,14 @@ impl Record {
     }
 
     /// Shows which kernel the cell runs in, and any loss that no cell has reported.
-    pub(super) fn name_kernel(&self, session: &SessionCore) {
-        let (generation, replaced) = session.lane(self.language).identify(session);
+    pub(super) fn name_kernel(&self, session: &Arc<dyn Host>) {
+        let (generation, replaced) = session.kernel_slot(self.language).identify(session);
         let mut shown = self.shown.lock();
         (shown.kernel_generation, shown.kernel_replaced) = (Some(generation), replaced);
     }
 
     fn detach(self: &Arc<Self>, life: &mut Life) {
-        let Some(session) = self.session.upgrade() else {
+        let Some(session) = self.session() else {
             return;
         };
         let answer = Cell {
@@ -283,7 +276,7 @@ impl Record {
         };
         self.services.commit(stored, move || {
             let hold = session
-                .board
+                .notices()
                 .hold(&record.session_name, record.clone(), || {
                     record.shown.lock().state = CellState::Detached;
                     record.emit(|cell_id, run_id| EventKind::CellDetached { cell_id, run_id });
@@ -551,7 +544,7 @@ impl Record {
     }
 
     fn emit(&self, event: impl Fn(String, String) -> EventKind) {
-        self.services.hub.emit(&self.session_name, |_| {
+        self.services.event_bus.emit(&self.session_name, |_| {
             event(self.cell_id.clone(), self.run_id.clone())
         });
     }

@@ -13,13 +13,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Host;
 use super::machine::Phase;
 use super::record::Record;
 use crate::limits::{
     ALL_ARGUMENT_BYTES, ALL_DISPLAY_BYTES, CELL_ARGUMENT_BYTES, RECORDED_TOOL_CALLS,
     UNACKNOWLEDGED_DISPLAY_BYTES,
 };
-use crate::session::SessionCore;
 use crate::view::display_bytes;
 use crate::{ToolCall, ToolCallRecord, wording};
 
@@ -37,7 +37,7 @@ pub(super) struct Sink {
 
 struct Open {
     record: Arc<Record>,
-    session: Arc<SessionCore>,
+    session: Arc<dyn Host>,
     late_output: Vec<u8>,
     late_output_cut: bool,
     display_bytes: usize,
@@ -45,7 +45,7 @@ struct Open {
 }
 
 impl Sink {
-    pub fn new(record: &Arc<Record>, session: &Arc<SessionCore>) -> Arc<Self> {
+    pub fn new(record: &Arc<Record>, session: &Arc<dyn Host>) -> Arc<Self> {
         let open = Open {
             record: record.clone(),
             session: session.clone(),
@@ -185,7 +185,7 @@ impl CellSink for Sink {
     }
 
     fn tools(&self) -> Vec<ToolInfo> {
-        self.with(|open| open.session.tools().list(&open.session.services.tools()))
+        self.with(|open| open.session.tools().list(&open.record.services.tools()))
             .unwrap_or_default()
     }
 
@@ -215,10 +215,10 @@ impl CellSink for Sink {
             name: wording::cut(name.to_owned(), 300),
             arguments,
         };
-        let mut call = OpenCall::record(record, &request.name);
+        let mut call = OpenCall::record(record.clone(), &request.name);
         let found = session
             .tools()
-            .find(&session.services.tools(), &request.name);
+            .find(&record.services.tools(), &request.name);
         // A call that no host gets must not refresh the timeout.
         let tool = found.and_then(|tool| {
             let permits = self.reserve(&request.arguments)?;
@@ -237,7 +237,7 @@ impl CellSink for Sink {
             answer
         };
         let answer = self.closed.clone().run_until_cancelled_owned(answer);
-        AbortOnDropHandle::new(session.services.runtime.spawn(answer))
+        AbortOnDropHandle::new(record.services.runtime.spawn(answer))
             .map(move |answer| answer.ok().flatten().unwrap_or_else(|| Err(ended())))
             .boxed()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{OutputPage, Truncated};
+use crate::Truncated;
 
 mod spill;
 #[cfg(test)]
@@ -27,10 +27,23 @@ pub(crate) struct Bounds {
     pub spill_bytes: u64,
 }
 
+/// A piece of a cell's unclipped output.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct OutputPage {
+    /// Whole characters, or a line that says which bytes were not kept.
+    pub text: String,
+    /// Where the next page starts; `total_bytes` at the end.
+    pub next_offset: u64,
+    /// Bytes of output so far.
+    pub total_bytes: u64,
+}
+
 /// The part of an [`Output`] that lives in memory, and that the store keeps.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Kept {
+pub(crate) struct HeadAndTail {
     bounds: Bounds,
     /// Empty while `tail` still holds everything.
     head: String,
@@ -40,7 +53,7 @@ pub(crate) struct Kept {
 }
 
 pub(crate) struct Output {
-    kept: Kept,
+    kept: HeadAndTail,
     /// The start of a character that the next write may finish.
     unfinished: Vec<u8>,
     spill: Spill,
@@ -48,7 +61,7 @@ pub(crate) struct Output {
 
 impl Output {
     pub fn new(bounds: Bounds, spills: &Arc<Spills>, run_id: &str) -> Self {
-        let kept = Kept {
+        let kept = HeadAndTail {
             bounds,
             head: String::new(),
             tail: String::new(),
@@ -62,7 +75,7 @@ impl Output {
         }
     }
 
-    pub fn restore(kept: Kept, spills: &Arc<Spills>, run_id: &str) -> Self {
+    pub fn restore(kept: HeadAndTail, spills: &Arc<Spills>, run_id: &str) -> Self {
         let spill = Spill::adopt(spills, run_id, kept.total_bytes);
         Self {
             kept,
@@ -71,7 +84,7 @@ impl Output {
         }
     }
 
-    pub fn save(&mut self) -> Kept {
+    pub fn save(&mut self) -> HeadAndTail {
         self.spill.flush();
         self.kept.clone()
     }
@@ -127,7 +140,7 @@ impl Output {
         self.spill.is_behind()
     }
 
-    pub fn kept(&self) -> &Kept {
+    pub fn kept(&self) -> &HeadAndTail {
         &self.kept
     }
 
@@ -208,7 +221,7 @@ impl Output {
     }
 }
 
-impl Kept {
+impl HeadAndTail {
     pub fn ending(&self) -> &str {
         last_bytes(&self.tail, NOTICE_BYTES)
     }

@@ -7,13 +7,10 @@ use cellkeep_kernel::Language;
 use parking_lot::Mutex;
 
 use crate::Settings;
+use crate::cell::Services;
 use crate::limits::PAST_SESSIONS;
-use crate::services::Services;
-use crate::store::Write;
+use crate::store::{GENERATION_RESERVE, Write};
 use crate::tools::Toolbox;
-
-/// The store's ceiling stays this far ahead, so that starting a kernel never waits for the disk.
-pub(crate) const GENERATION_RESERVE: u64 = 1000;
 
 /// A session that its owner did not close. Its next `run` finds it set up as they asked, and so
 /// never less confined.

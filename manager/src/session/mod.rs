@@ -5,24 +5,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use cellkeep_kernel::{Language, Turn};
+use cellkeep_kernel::{BoxFuture, Kernel, Language, Turn};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::cell::{Input, Job, Limits, Record, Reply, drive};
-use crate::outlet::NoticeBoard;
-use crate::services::Services;
+use crate::cell::{Host, Input, Job, KernelSlot, Limits, Notices, Record, Reply, Services, drive};
+use crate::output::Output;
 use crate::settings::Resolved;
 use crate::tools::Toolbox;
 use crate::{Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, folders, limits};
 
 mod history;
-mod lane;
 
-pub(crate) use history::{Dormant, GENERATION_RESERVE, History};
-pub(crate) use lane::Lane;
+pub(crate) use history::{Dormant, History};
 
 pub(crate) struct SessionCore {
     pub name: String,
@@ -31,13 +28,13 @@ pub(crate) struct SessionCore {
     pub own_settings: Settings,
     pub scratch: PathBuf,
     pub services: Arc<Services>,
-    pub board: Arc<NoticeBoard>,
+    pub notices: Arc<Notices>,
     pub history: Arc<History>,
     /// Cancelled when closing begins, and when it is done.
     pub closing: CancellationToken,
     pub closed: CancellationToken,
     tools: RwLock<Toolbox>,
-    lanes: BTreeMap<Language, Lane>,
+    kernel_slots: BTreeMap<Language, KernelSlot>,
     cells: Mutex<Cells>,
     drivers: TaskTracker,
 }
@@ -53,9 +50,9 @@ struct Cells {
 
 /// The parts of a manager that its sessions use.
 #[derive(Clone)]
-pub(crate) struct Surroundings {
+pub(crate) struct SessionContext {
     pub services: Arc<Services>,
-    pub board: Arc<NoticeBoard>,
+    pub notices: Arc<Notices>,
     pub history: Arc<History>,
 }
 
@@ -65,23 +62,24 @@ impl SessionCore {
         settings: Resolved,
         given: &Settings,
         scratch: PathBuf,
-        around: Surroundings,
+        context: SessionContext,
     ) -> Result<Arc<Self>> {
         settings.make_scratch(&scratch)?;
         // Grants that cannot be made safe are refused now, not at the first cell.
         if let Err(refusal) =
-            settings.kernel_spec(Language::Python, &scratch, &around.services.hidden)
+            settings.kernel_spec(Language::Python, &scratch, &context.services.hidden)
         {
             folders::remove_tree(&scratch);
             return Err(refusal);
         }
-        let (tools, mut losses) = around
+        let (tools, mut losses) = context
             .history
             .opened(name)
             .map(|past| (past.tools, past.losses))
             .unwrap_or_default();
-        let lanes = (around.services.languages())
-            .map(|language| (language, Lane::new(language, losses.remove(&language))))
+        let runtime = &context.services.runtime;
+        let kernel_slots = (context.services.languages())
+            .map(|it| (it, KernelSlot::new(it, losses.remove(&it), runtime.clone())))
             .collect();
         let cells = Cells {
             live: Vec::new(),
@@ -94,25 +92,16 @@ impl SessionCore {
             own_settings: settings.to_settings().only_those_in(given),
             settings,
             scratch,
-            services: around.services,
-            board: around.board,
-            history: around.history,
+            services: context.services,
+            notices: context.notices,
+            history: context.history,
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             tools: RwLock::new(tools),
-            lanes,
+            kernel_slots,
             cells: Mutex::new(cells),
             drivers: TaskTracker::new(),
         }))
-    }
-
-    /// The language must be one of the manager's, as that of every accepted cell is.
-    pub fn lane(&self, language: Language) -> &Lane {
-        &self.lanes[&language]
-    }
-
-    pub fn tools(&self) -> Toolbox {
-        self.tools.read().clone()
     }
 
     pub fn bind_tools(&self, tools: Toolbox) {
@@ -127,28 +116,15 @@ impl SessionCore {
         }
     }
 
-    pub fn is_closing(&self) -> bool {
-        self.closing.is_cancelled()
-    }
-
     /// Since when the session has had no live cell.
     pub fn idle_since(&self) -> Option<Instant> {
         let cells = self.cells.lock();
         cells.live.is_empty().then_some(cells.last_active)
     }
 
-    /// The size of the displays that cannot be forgotten, since their notices are unread.
-    pub fn unacknowledged_display_bytes(&self) -> usize {
-        let cells = self.cells.lock();
-        let unread =
-            (cells.settled.iter()).filter(|(record, _)| record.awaits_ack.load(Ordering::Relaxed));
-        unread.map(|(_, bytes)| bytes).sum()
-    }
-
     /// Puts a run in line and starts its task. The registry keeps this apart from `begin_close`.
     pub fn accept(self: &Arc<Self>, run: Run, reply: Reply) -> Result<Arc<Record>> {
-        if self.board.read(|shelves| shelves.owed(Some(&self.name)))
-            >= limits::UNACKNOWLEDGED_NOTICES
+        if self.notices.read(|index| index.owed(Some(&self.name))) >= limits::UNACKNOWLEDGED_NOTICES
         {
             return Err(Error::limit(format!(
                 "This session has {} unacknowledged notices. Read them with notices, then ack them; \
@@ -162,7 +138,14 @@ impl SessionCore {
         let limits = Limits::new(&run, &self.settings);
         let mut cell = Cell::accepted(&self.name, run_id, &run);
         cell.queued = !is_first;
-        let record = Record::new(self, cell, Turn(count), limits, &run, reply);
+        let (bounds, spills) = (self.settings.output_bounds(), &self.services.spills);
+        let output = Output::new(bounds, spills, &cell.run_id);
+        let record = Record::blank(&self.services, cell, output, limits).accepted_by(
+            self.clone(),
+            Turn(count),
+            &run,
+            reply,
+        );
         cells.live.push(record.clone());
         drop(cells);
         if is_first {
@@ -175,41 +158,6 @@ impl SessionCore {
         };
         self.drivers.spawn_on(drive(job), &self.services.runtime);
         Ok(record)
-    }
-
-    /// The cell that keeps `record` waiting.
-    pub fn ahead_of(&self, record: &Record) -> Option<Cell> {
-        let first = self.cells.lock().in_line(record.language).next().cloned();
-        first.map(|first| first.snapshot())
-    }
-
-    pub fn refuse_queue_behind(&self, detached: &Record) {
-        let queued: Vec<_> = self
-            .cells
-            .lock()
-            .in_line(detached.language)
-            .skip(1)
-            .cloned()
-            .collect();
-        for record in queued {
-            record.apply(Input::AheadDetached);
-        }
-    }
-
-    /// Takes a settled or refused cell out of line, and gives the first in line its turn.
-    pub fn leave(&self, record: &Arc<Record>) {
-        let is_refused = record.is_refused();
-        let mut cells = self.cells.lock();
-        cells.live.retain(|other| !Arc::ptr_eq(other, record));
-        cells.last_active = Instant::now();
-        if !is_refused {
-            cells.remember(record.clone());
-        }
-        let first = cells.in_line(record.language).next().cloned();
-        drop(cells);
-        if let Some(first) = first {
-            first.apply(Input::Turn);
-        }
     }
 
     /// Live cells, then as many settled ones, newest first.
@@ -249,11 +197,11 @@ impl SessionCore {
 
     pub async fn finish_close(&self) {
         self.drivers.wait().await;
-        for lane in self.lanes.values() {
-            lane.discard(self);
+        for slot in self.kernel_slots.values() {
+            slot.discard();
         }
-        for lane in self.lanes.values() {
-            lane.ended().await;
+        for slot in self.kernel_slots.values() {
+            slot.ended().await;
         }
         let scratch = self.scratch.clone();
         let _ = self
@@ -265,7 +213,7 @@ impl SessionCore {
 
     pub fn to_dormant(&self, why: &str) -> Dormant {
         let had_state =
-            (self.services.languages()).filter(|language| self.lane(*language).has_state());
+            (self.services.languages()).filter(|language| self.kernel_slot(*language).has_state());
         let losses: HashMap<_, _> = had_state
             .map(|language| (language, why.to_owned()))
             .collect();
@@ -273,6 +221,79 @@ impl SessionCore {
             settings: self.own_settings.clone(),
             tools: self.tools(),
             losses,
+        }
+    }
+}
+
+impl Host for SessionCore {
+    fn notices(&self) -> &Arc<Notices> {
+        &self.notices
+    }
+
+    fn launch(&self, language: Language) -> BoxFuture<'_, Result<Box<dyn Kernel>>> {
+        Box::pin(async move {
+            let services = &self.services;
+            let spec = (self.settings).kernel_spec(language, &self.scratch, &services.hidden)?;
+            let launched = services.launcher(language)?.launch(spec).await;
+            let kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
+            tracing::debug!(session = ?self.name, %language, "kernel started");
+            Ok(kernel)
+        })
+    }
+
+    fn next_generation(&self, language: Language) -> u64 {
+        self.history.next_generation(&self.name, language)
+    }
+
+    fn kernel_slot(&self, language: Language) -> &KernelSlot {
+        &self.kernel_slots[&language]
+    }
+
+    fn tools(&self) -> Toolbox {
+        self.tools.read().clone()
+    }
+
+    fn is_closing(&self) -> bool {
+        self.closing.is_cancelled()
+    }
+
+    fn unacknowledged_display_bytes(&self) -> usize {
+        let cells = self.cells.lock();
+        let unread =
+            (cells.settled.iter()).filter(|(record, _)| record.awaits_ack.load(Ordering::Relaxed));
+        unread.map(|(_, bytes)| bytes).sum()
+    }
+
+    fn ahead_of(&self, record: &Record) -> Option<Cell> {
+        let first = self.cells.lock().in_line(record.language).next().cloned();
+        first.map(|first| first.snapshot())
+    }
+
+    fn refuse_queue_behind(&self, detached: &Record) {
+        let queued: Vec<_> = self
+            .cells
+            .lock()
+            .in_line(detached.language)
+            .skip(1)
+            .cloned()
+            .collect();
+        for record in queued {
+            record.apply(Input::AheadDetached);
+        }
+    }
+
+    fn leave(&self, record: &Arc<Record>) {
+        let is_refused = record.is_refused();
+        let mut cells = self.cells.lock();
+        cells.live.retain(|other| !Arc::ptr_eq(other, record));
+        cells.last_active = Instant::now();
+        if !is_refused {
+            cells.remember(record.clone());
+        }
+        let first = cells.in_line(record.language).next().cloned();
+        drop(cells);
+        if let Some(first) = first {
+            first.apply(Input::Turn);
         }
     }
 }

@@ -34,6 +34,8 @@ pub use reserve::unwritten_seq;
 
 /// The file in the state folder that lists what the store has lost, as one line of JSON each.
 pub const LOSSES_FILE: &str = "cellkeep.db.lost";
+/// The store's ceiling stays this far ahead, so that starting a kernel never waits for the disk.
+pub(crate) const GENERATION_RESERVE: u64 = 1000;
 /// With this many writes waiting, new work is refused.
 const BACKLOG: usize = 32_768;
 const RETRY: Duration = Duration::from_secs(1);

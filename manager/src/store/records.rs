@@ -8,7 +8,7 @@ use cellkeep_kernel::{CellError, Display, KernelState, Language, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::output::Kept;
+use crate::output::HeadAndTail;
 use crate::{Cause, Cell, CellState, Settings, ToolCallRecord, Truncated};
 
 /// A detached cell as it is stored. Stores of earlier releases hold this shape.
@@ -16,7 +16,7 @@ use crate::{Cause, Cell, CellState, Settings, ToolCallRecord, Truncated};
 pub(crate) struct SavedCell {
     #[serde(with = "StoredCell")]
     pub cell: Cell,
-    pub output: Kept,
+    pub output: HeadAndTail,
     /// The notice's text, once the cell has settled.
     pub content: Option<String>,
 }
@@ -26,7 +26,7 @@ pub(crate) struct SavedCell {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Progress {
     pub duration_ms: u64,
-    pub output: Kept,
+    pub output: HeadAndTail,
 }
 
 /// A field that is new in [`Cell`] does not compile until it is stored or skipped here.

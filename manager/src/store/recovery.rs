@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use super::batch::{Batch, SessionChange};
 use super::database::{Contents, Counters};
-use super::{Progress, SavedCell, Write};
-use crate::session::GENERATION_RESERVE;
+use super::{GENERATION_RESERVE, Progress, SavedCell, Write};
 use crate::{Cause, CellState, Settings, notice_text, wording};
 
 #[derive(Default)]

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::render;
-use crate::limits::SUMMARY_CHARS;
-use crate::{Run, events, wording};
+use crate::wording;
 
 /// Where a cell stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -201,53 +200,6 @@ impl Cell {
         let has_run_its_course = matches!(self.cause, None | Some(Cause::Error));
         let is_kept = self.kernel_state == Some(KernelState::Kept);
         !(has_run_its_course && is_kept && self.interrupt_note.is_none())
-    }
-
-    pub(crate) fn accepted(session: &str, run_id: String, run: &Run) -> Self {
-        let summary = run
-            .summary
-            .as_deref()
-            .map(|summary| wording::one_line(summary, SUMMARY_CHARS))
-            .filter(|summary| !summary.is_empty());
-        let first_line = run.code.trim_start().lines().next();
-        let first_line = first_line.filter(|_| summary.is_none()).map(|line| {
-            // A line can have megabytes, of which only the start is shown.
-            let start = &line[..line.floor_char_boundary(8 * SUMMARY_CHARS)];
-            wording::one_line(start, SUMMARY_CHARS)
-        });
-        Self {
-            session: session.to_owned(),
-            cell_id: run.cell_id.clone().unwrap_or_else(|| run_id.clone()),
-            run_id,
-            language: run.language,
-            summary,
-            first_line,
-            state: CellState::Running,
-            started_at_ms: events::now_ms(),
-            duration_ms: 0,
-            output: String::new(),
-            displays: Vec::new(),
-            value: None,
-            error: None,
-            exit_code: None,
-            truncated: None,
-            late_output: None,
-            cause: None,
-            stop_reason: None,
-            kernel_state: None,
-            state_retained: None,
-            interrupt_note: None,
-            hard_limit_seconds: None,
-            kernel_generation: None,
-            kernel_replaced: None,
-            no_checkpoint: None,
-            queued: false,
-            notice_seq: None,
-            stack: None,
-            usage: None,
-            phase: None,
-            tool_calls: Vec::new(),
-        }
     }
 
     pub(crate) fn take_verdict(&mut self, verdict: Verdict) {

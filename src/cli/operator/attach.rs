@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use cellkeep::{Cell, EventKind, OutputPage};
 use serde_json::{Value, json};
 
+use super::cell_text;
 use super::cells::{Target, left_running};
-use super::printer;
 use crate::console::terminal::safe;
 use crate::console::{Failure, Printer, until_interrupted};
 use crate::daemon::client::Client;
@@ -58,8 +58,10 @@ impl Follower {
             None => self.show(0, &cell.output).await?,
         }
         let end = self.event("cell_end", json!({ "cell": cell }));
-        let text =
-            || String::from(if self.is_mid_line { "\n" } else { "" }) + &printer::products(&cell);
+        let text = || {
+            String::from(if self.is_mid_line { "\n" } else { "" })
+                + &cell_text::displays_and_value(&cell)
+        };
         self.printer.show(&end, text).await?;
         Ok(self.printer.ending(&cell).await)
     }

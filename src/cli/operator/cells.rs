@@ -7,8 +7,8 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
+use super::cell_text;
 use super::managers::{Listed, Managers, Scope};
-use super::printer;
 use super::table;
 use super::transcript::Transcript;
 pub use crate::config::duration::seconds;
@@ -86,14 +86,14 @@ pub async fn peek(Peek { stack, target }: Peek) -> Result<u8, Failure> {
             .await?;
     }
     let text = || {
-        let mut text = printer::portrait(&cell);
+        let mut text = cell_text::details(&cell);
         if cell.truncated.is_some() {
-            text += &printer::clipped(&cell);
+            text += &cell_text::clipped(&cell);
         }
         if stack && cell.stack.is_none() && !cell.is_settled() {
             text += "Its kernel gave no stack.\n";
         }
-        text + &printer::standing(&cell)
+        text + &cell_text::standing(&cell)
     };
     target.printer.show(&cell, text).await?;
     Ok(0)
@@ -177,7 +177,7 @@ pub async fn stop(args: Stop) -> Result<u8, Failure> {
     }
     let text = || match cells.is_empty() && failures.is_empty() {
         true => "No cell is running.\n".to_owned(),
-        false => cells.iter().map(printer::standing).collect(),
+        false => cells.iter().map(cell_text::standing).collect(),
     };
     match (args.ids.len(), cells.first()) {
         (1, Some(cell)) => args.printer.show(cell, text).await?,

@@ -274,7 +274,7 @@ fn with_surroundings(mut settings: Settings) -> Result<Settings, Failure> {
     Ok(settings)
 }
 
-/// `settings` as an open session reports them, with no connection in a granted path.
+/// `settings` as an open session reports them, with no link in a granted path.
 fn resolved(mut settings: Settings) -> Result<Value, Failure> {
     for path in launch::granted_paths(&mut settings) {
         *path = path.canonicalize().map_err(|error| {

@@ -1,26 +1,24 @@
 //! The commands for operators and pollers. They speak the protocol to running managers.
 
 mod attach;
+mod cell_text;
 mod cells;
+mod close;
 mod doctor;
-mod ending;
 mod eval;
-mod handler;
+mod exit_codes;
 mod health;
 mod managers;
+mod notice_command;
 mod notices;
-mod printer;
 mod sessions;
 mod streaming;
 mod table;
 mod top;
 mod transcript;
 
+use self::exit_codes::{CELL_EXITS, EXITS};
 use crate::console::Failure;
-
-const EXITS: &str = "Exit codes: 0 done, 1 it could not be done, 2 bad usage.";
-const CELL_EXITS: &str = "Exit codes: 0 the cell completed; 1 it failed, was cancelled, or could \
-    not be reached; 2 bad usage; 3 it is still running; 130 Ctrl-C, which leaves it running.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -74,10 +72,10 @@ pub enum Command {
     Ack(notices::AckArgs),
     /// End one of the daemon's sessions, with its cells and variables
     #[command(after_help = EXITS)]
-    Close(ending::Close),
+    Close(close::Close),
     /// Stop the daemon's cells and end it; their notices are kept
     #[command(after_help = EXITS)]
-    Shutdown(ending::Shutdown),
+    Shutdown(close::Shutdown),
     /// Check that the daemon is running and answers
     #[command(after_help = "Exit codes: 0 it answers, 1 it does not, 2 bad usage.")]
     Health(health::Args),
@@ -101,8 +99,8 @@ impl Command {
             Self::Status(args) => notices::status(args).await,
             Self::Notices(args) => notices::notices(args).await,
             Self::Ack(args) => notices::ack(args).await,
-            Self::Close(args) => ending::close(args).await,
-            Self::Shutdown(args) => ending::shutdown(args).await,
+            Self::Close(args) => close::close(args).await,
+            Self::Shutdown(args) => close::shutdown(args).await,
             Self::Health(args) => health::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
         }

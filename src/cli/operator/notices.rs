@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::handler;
 use super::managers::{Managers, Scope};
+use super::notice_command;
 use crate::config::SettingsArgs;
 use crate::config::duration::seconds;
 use crate::console::terminal::safe_line;
@@ -137,7 +137,7 @@ async fn deliver(
         return Ok(());
     };
     for notice in &found.notices {
-        handler::run(command, notice).await?;
+        notice_command::run(command, notice).await?;
         acknowledge(managers, &[notice.seq]).await?;
         args.after = Some(notice.seq);
     }

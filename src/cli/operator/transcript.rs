@@ -4,7 +4,7 @@ use cellkeep::{Cell, OutputPage};
 use cellkeep_manager::screen;
 use serde_json::json;
 
-use super::printer::PAGE_BYTES;
+use super::cell_text::PAGE_BYTES;
 use crate::console::colour::wants_colour;
 use crate::console::terminal::safe;
 use crate::console::{Failure, print};

@@ -1,15 +1,16 @@
 //! `cellkeep run`: the cells of files, in a private manager, with an exit code that CI can trust.
 //!
-//! `input` reads the files, `runner` runs their cells, and `report` writes to the `outlet`. This
+//! `input` reads the files, `runner` runs their cells, and `report` writes to `stdout_writer`. This
 //! module sees to it that every run ends, and ends once.
 
 mod feed;
 mod input;
+mod live_cell;
 mod outcome;
-mod outlet;
 mod report;
 mod runner;
 mod signals;
+mod stdout_writer;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -20,10 +21,10 @@ use tokio::time::{sleep, timeout};
 
 use self::input::{Block, Reading};
 use self::outcome::{Fault, Outcome, Reason};
-use self::outlet::Outlet;
-use self::report::{Gallery, Json, Plain};
+use self::report::{ImageFolder, Json, Plain};
 use self::runner::{OnFailure, Record, Runner};
 use self::signals::Signals;
+use self::stdout_writer::StdoutWriter;
 use crate::config::SettingsArgs;
 use crate::console::Failure;
 use crate::console::terminal::safe;
@@ -85,8 +86,8 @@ enum Format {
 pub async fn run(args: Args) -> Result<u8, Failure> {
     let mut signals = Signals::listen()?;
     let began = Instant::now();
-    let outlet = Outlet::open()?;
-    let mut record = open_record(&args, &outlet);
+    let writer = StdoutWriter::open()?;
+    let mut record = open_record(&args, &writer);
     let mut runner = None;
 
     let mut signal_code = None;
@@ -96,7 +97,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
             signal_code = Some(signal.exit_code);
             Some(signal)
         }
-        why = outlet.broken() => Some(Fault::of_output(why)),
+        why = writer.broken() => Some(Fault::of_output(why)),
         done = work(&args, &mut runner, &mut record) => done.err().map(Fault::from),
     };
     fault
@@ -121,7 +122,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     } = record;
     report.finish(&outcome, began.elapsed());
     tokio::select! {
-        flushed = outlet.flush() => if let Err(why) = flushed && outcome.cause().is_none() {
+        flushed = writer.flush() => if let Err(why) = flushed && outcome.cause().is_none() {
             outcome.fail(Fault::of_output(why));
         },
         () = sleep(LAST_WORDS), if signal_code.is_some() => {}
@@ -133,22 +134,22 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         .unwrap_or(0))
 }
 
-fn open_record(args: &Args, outlet: &Outlet) -> Record {
+fn open_record(args: &Args, writer: &StdoutWriter) -> Record {
     let mut outcome = Outcome::default();
-    let gallery = args
+    let image_folder = args
         .images
         .as_deref()
-        .map_or_else(|| Ok(Gallery::default()), Gallery::in_folder);
-    let gallery = gallery
+        .map_or_else(|| Ok(ImageFolder::default()), ImageFolder::in_folder);
+    let image_folder = image_folder
         .map_err(|why| outcome.fail(Failure::usage(why).into()))
         .unwrap_or_default();
     Record {
-        outlet: outlet.clone(),
+        writer: writer.clone(),
         outcome,
         report: if args.json || args.format == Format::Json {
-            Box::new(Json::begin(outlet.clone(), gallery))
+            Box::new(Json::begin(writer.clone(), image_folder))
         } else {
-            Box::new(Plain::new(outlet.clone(), gallery))
+            Box::new(Plain::new(writer.clone(), image_folder))
         },
     }
 }

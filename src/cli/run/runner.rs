@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use cellkeep::{Cause, CellHandle, EventKind, Language, Manager, OnTimeout, PendingRun, Session};
+use cellkeep::{Cause, EventKind, Language, Manager, OnTimeout, Session};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::feed::{Feed, Item};
 use super::input::Block;
+use super::live_cell::LiveCell;
 use super::outcome::{Fault, Outcome, Reason, Standing};
-use super::outlet::Outlet;
 use super::report::Report;
+use super::stdout_writer::StdoutWriter;
 use crate::config::Config;
 use crate::console::Failure;
 use crate::daemon::OperatorSocket;
@@ -24,24 +25,9 @@ pub enum OnFailure {
     KeepGoing,
 }
 
-/// A cell from its acceptance until its end and any notice have been reported.
-pub struct Live {
-    pub block: Block,
-    pub cell: CellHandle,
-    pub since: Instant,
-    /// Held while the cell is in the foreground, since dropping it would detach the cell.
-    foreground: Option<PendingRun>,
-}
-
-impl Live {
-    pub fn is_detached(&self) -> bool {
-        self.foreground.is_none()
-    }
-}
-
 /// Where a run's news goes.
 pub struct Record {
-    pub outlet: Outlet,
+    pub writer: StdoutWriter,
     pub report: Box<dyn Report>,
     pub outcome: Outcome,
 }
@@ -52,7 +38,7 @@ pub struct Runner {
     upstreams: Upstreams,
     socket: Option<OperatorSocket>,
     feed: Feed,
-    live: Vec<Live>,
+    live: Vec<LiveCell>,
     ticks: Interval,
     is_ending: bool,
 }
@@ -96,7 +82,7 @@ impl Runner {
             let pending = self.session.start(block.to_run())?;
             let cell = pending.cell().clone();
             self.feed.follow(cell.clone());
-            self.live.push(Live {
+            self.live.push(LiveCell {
                 block,
                 cell,
                 since: Instant::now(),
@@ -104,7 +90,7 @@ impl Runner {
             });
         }
         while !self.live.is_empty() {
-            if halts(record) && !self.is_ending && self.live.iter().all(Live::is_detached) {
+            if halts(record) && !self.is_ending && self.live.iter().all(LiveCell::is_detached) {
                 self.is_ending = true;
                 self.live
                     .iter()
@@ -138,7 +124,7 @@ impl Runner {
     async fn step(&mut self, record: &mut Record) -> Result<(), Failure> {
         let item = tokio::select! {
             item = async {
-                record.outlet.room().await;
+                record.writer.wait_for_space().await;
                 self.feed.next().await
             } => item.ok_or_else(|| Failure::new("The manager ended before the run did."))?,
             _ = self.ticks.tick() => {
@@ -166,7 +152,7 @@ impl Runner {
 
     async fn tick(&mut self, record: &mut Record) {
         self.feed.gather();
-        if record.report.shows_progress() && record.outlet.is_idle() {
+        if record.report.shows_progress() && record.writer.is_idle() {
             let shown = if self.upstreams.is_asking() {
                 &[]
             } else {

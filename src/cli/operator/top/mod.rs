@@ -34,7 +34,7 @@ const SETTLED_CELLS: usize = 30;
 enum News {
     Cells(Address, Listing),
     Sessions(Address, Vec<ListedSession>),
-    Portrait(String, Option<Box<Cell>>),
+    Details(String, Option<Box<Cell>>),
     Stopped(String),
 }
 
@@ -149,7 +149,7 @@ impl Top<'_> {
         let (run_id, mut client) = (cell.run_id.clone(), Client::at(address.clone()));
         let params = json!({ "cellId": run_id, "stack": self.view.wants_stack });
         if self.being_peeked.insert(run_id.clone()) {
-            let peek = async move { News::Portrait(run_id, client.ask("peek", params).await.ok()) };
+            let peek = async move { News::Details(run_id, client.ask("peek", params).await.ok()) };
             self.requests.push(peek.boxed_local());
         }
     }
@@ -161,7 +161,7 @@ impl Top<'_> {
                 self.listings.insert(address, listing);
                 self.view
                     .show(Listing::merge(self.listings.values().cloned()));
-                if self.view.lacks_portrait() {
+                if self.view.lacks_details() {
                     self.peek();
                 }
             }
@@ -169,10 +169,10 @@ impl Top<'_> {
                 self.being_measured.remove(&address);
                 self.view.sessions.show(address, sessions);
             }
-            News::Portrait(run_id, cell) => {
+            News::Details(run_id, cell) => {
                 self.being_peeked.remove(&run_id);
                 if let Some(cell) = cell {
-                    self.view.show_portrait(&cell);
+                    self.view.show_details(&cell);
                 }
             }
             News::Stopped(message) => self.view.message = message,

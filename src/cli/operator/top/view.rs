@@ -10,8 +10,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState, Wrap};
 
 use super::sessions::SessionPane;
+use crate::cli::operator::cell_text;
 use crate::cli::operator::managers::{Listed, Listing};
-use crate::cli::operator::printer;
 use crate::cli::operator::table::{self, CPU, HEADINGS, SESSION, STATE};
 use crate::console::colour::{self, RED};
 use crate::console::terminal::safe_line;
@@ -29,7 +29,7 @@ pub struct View {
     table: TableState,
     loads: HashMap<String, Load>,
     /// The selected cell's text, once it has come.
-    portrait: Option<String>,
+    details: Option<String>,
     pages_back: usize,
 }
 
@@ -54,8 +54,8 @@ impl View {
             .position(|listed| listed.cell.run_id == *selection)
     }
 
-    pub fn lacks_portrait(&self) -> bool {
-        self.portrait.is_none()
+    pub fn lacks_details(&self) -> bool {
+        self.details.is_none()
     }
 
     pub fn show(&mut self, listing: Listing) {
@@ -82,15 +82,15 @@ impl View {
         }
     }
 
-    pub fn show_portrait(&mut self, cell: &Cell) {
+    pub fn show_details(&mut self, cell: &Cell) {
         if self.selection.as_ref() == Some(&cell.run_id) {
-            let mut text = printer::portrait(cell);
+            let mut text = cell_text::details(cell);
             if cell.is_settled() {
-                text += &printer::standing(cell);
+                text += &cell_text::standing(cell);
             } else if text.is_empty() {
                 text += "No output yet.";
             }
-            self.portrait = Some(text.replace('\t', "    "));
+            self.details = Some(text.replace('\t', "    "));
         }
     }
 
@@ -100,7 +100,7 @@ impl View {
             .map_or(0, |row| row.saturating_add_signed(rows));
         if let Some(listed) = self.listing.cells.get(next) {
             self.selection = Some(listed.cell.run_id.clone());
-            (self.portrait, self.pages_back) = (None, 0);
+            (self.details, self.pages_back) = (None, 0);
         }
     }
 
@@ -137,7 +137,7 @@ impl View {
         frame.render_widget(Paragraph::new(heading), top);
         frame.render_widget(Paragraph::new(sessions), busiest);
         self.draw_cells(frame, list);
-        self.draw_portrait(frame, pane);
+        self.draw_details(frame, pane);
         frame.render_widget(
             Line::from(safe_line(self.message.trim_end())).bold(),
             message,
@@ -176,7 +176,7 @@ impl View {
         frame.render_stateful_widget(table, area, &mut self.table);
     }
 
-    fn draw_portrait(&mut self, frame: &mut Frame<'_>, area: Rect) {
+    fn draw_details(&mut self, frame: &mut Frame<'_>, area: Rect) {
         let block = Block::new().borders(Borders::TOP);
         let Some(run_id) = self.selected().map(|listed| listed.cell.run_id.clone()) else {
             let hint = if self.listing.cells.is_empty() {
@@ -192,7 +192,7 @@ impl View {
         let block = block.title(format!("Output of {run_id} "));
         let inner = block.inner(area);
         let height = usize::from(inner.height).max(1);
-        let text = self.portrait.as_deref().unwrap_or_default();
+        let text = self.details.as_deref().unwrap_or_default();
         let lines: Vec<_> = text
             .lines()
             .flat_map(|line| fold(line, inner.width.into()))

@@ -6,15 +6,15 @@ use cellkeep::{Cell, Event, Manager};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Gallery, Report};
+use super::{ImageFolder, Report};
+use crate::cli::run::live_cell::LiveCell;
 use crate::cli::run::outcome::{Outcome, Standing};
-use crate::cli::run::outlet::Outlet;
-use crate::cli::run::runner::Live;
+use crate::cli::run::stdout_writer::StdoutWriter;
 use crate::console::terminal::safe_json;
 
 pub struct Json {
-    outlet: Outlet,
-    gallery: Gallery,
+    writer: StdoutWriter,
+    image_folder: ImageFolder,
 }
 
 #[derive(Serialize)]
@@ -27,8 +27,11 @@ struct OwnEvent<'a> {
 }
 
 impl Json {
-    pub fn begin(outlet: Outlet, gallery: Gallery) -> Self {
-        let report = Self { outlet, gallery };
+    pub fn begin(writer: StdoutWriter, image_folder: ImageFolder) -> Self {
+        let report = Self {
+            writer,
+            image_folder,
+        };
         report.emit(
             "session_start",
             json!({"schemaVersion": "1", "version": env!("CARGO_PKG_VERSION")}),
@@ -50,7 +53,7 @@ impl Json {
 
     fn write(&self, event: &impl Serialize) {
         match safe_json(event) {
-            Ok(line) => self.outlet.write(line + "\n"),
+            Ok(line) => self.writer.write(line + "\n"),
             Err(error) => tracing::error!(%error, "an event cannot be written as JSON"),
         }
     }
@@ -61,15 +64,15 @@ impl Report for Json {
         self.write(event);
     }
 
-    fn output(&mut self, live: &Live, offset: u64, text: &str) {
+    fn output(&mut self, live: &LiveCell, offset: u64, text: &str) {
         self.emit("output", json!({"cellId": live.block.id(), "runId": live.cell.run_id(), "offset": offset, "text": text}));
     }
 
-    fn ended(&mut self, live: &Live, cell: &Cell, _: Standing) -> Result<(), String> {
+    fn ended(&mut self, live: &LiveCell, cell: &Cell, _: Standing) -> Result<(), String> {
         // The events hold the images, so files are made only for those who ask.
         for display in &cell.displays {
-            if self.gallery.was_chosen()
-                && let Some(path) = self.gallery.save(&live.block, display)?
+            if self.image_folder.was_chosen()
+                && let Some(path) = self.image_folder.save(&live.block, display)?
             {
                 let fields = json!({"cellId": cell.cell_id, "runId": cell.run_id, "path": path.to_string_lossy()});
                 self.emit("image_saved", fields);

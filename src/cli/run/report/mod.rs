@@ -1,39 +1,39 @@
 //! The forms in which a run is reported.
 
-mod gallery;
+mod image_folder;
 mod json;
-mod page;
+mod layout;
 mod plain;
 
 use std::time::Duration;
 
 use cellkeep::{Cell, Event};
-pub use gallery::Gallery;
+pub use image_folder::ImageFolder;
 pub use json::Json;
 pub use plain::Plain;
 
+use super::live_cell::LiveCell;
 use super::outcome::{Outcome, Standing};
-use super::runner::Live;
 
 pub trait Report {
     /// Every event but output, before the call that tells of its cell.
     fn event(&mut self, _event: &Event) {}
 
-    fn started(&mut self, _live: &Live) {}
+    fn started(&mut self, _live: &LiveCell) {}
 
-    fn output(&mut self, live: &Live, offset: u64, text: &str);
+    fn output(&mut self, live: &LiveCell, offset: u64, text: &str);
 
-    fn detached(&mut self, _live: &Live) {}
+    fn detached(&mut self, _live: &LiveCell) {}
 
     /// Fails if an image could not be saved.
-    fn ended(&mut self, live: &Live, cell: &Cell, standing: Standing) -> Result<(), String>;
+    fn ended(&mut self, live: &LiveCell, cell: &Cell, standing: Standing) -> Result<(), String>;
 
     fn shows_progress(&self) -> bool {
         false
     }
 
     /// The cells that are running, each with its phase.
-    fn progress(&mut self, _cells: &[(&Live, Option<String>)]) {}
+    fn progress(&mut self, _cells: &[(&LiveCell, Option<String>)]) {}
 
     fn finish(&mut self, outcome: &Outcome, duration: Duration);
 }

@@ -5,48 +5,48 @@ use std::time::Duration;
 use cellkeep::{Cause, Cell};
 use cellkeep_manager::render::{self, Part};
 
-use super::page::Page;
-use super::{Gallery, Report};
+use super::layout::Layout;
+use super::{ImageFolder, Report};
+use crate::cli::run::live_cell::LiveCell;
 use crate::cli::run::outcome::{Outcome, Standing};
-use crate::cli::run::outlet::Outlet;
-use crate::cli::run::runner::Live;
+use crate::cli::run::stdout_writer::StdoutWriter;
 use crate::console::colour::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, Style, YELLOW};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 
 pub struct Plain {
-    page: Page,
-    gallery: Gallery,
+    layout: Layout,
+    image_folder: ImageFolder,
     /// The run id of the cell under the last heading, or empty if that cell has had its last word.
     speaker: Option<String>,
     frame: usize,
 }
 
 impl Plain {
-    pub fn new(outlet: Outlet, gallery: Gallery) -> Self {
+    pub fn new(writer: StdoutWriter, image_folder: ImageFolder) -> Self {
         Self {
-            page: Page::new(outlet),
-            gallery,
+            layout: Layout::new(writer),
+            image_folder,
             speaker: None,
             frame: 0,
         }
     }
 
-    fn heading(&mut self, mark: &str, live: &Live) {
+    fn heading(&mut self, mark: &str, live: &LiveCell) {
         if self.speaker.replace(live.cell.run_id().into()).is_some() {
-            self.page.say(&[]);
+            self.layout.say(&[]);
         }
         let (language, place) = (live.block.language, &live.block.place);
         let (title, detail) = match &live.block.options.summary {
             Some(summary) => (format!("{summary:.80}"), format!("  {language} · {place}")),
             None => (place.clone(), format!("  {language}")),
         };
-        self.page
+        self.layout
             .say(&[(CYAN, mark), (BOLD, &title), (DIM, &detail)]);
     }
 
     /// Names the cell again if another has spoken since.
-    fn turn_to(&mut self, live: &Live) {
+    fn turn_to(&mut self, live: &LiveCell) {
         if self.speaker.as_deref() != Some(live.cell.run_id()) {
             self.heading(
                 if live.is_detached() {
@@ -63,31 +63,31 @@ impl Plain {
     fn show(&mut self, cell: &Cell, part: Part, style: Style) {
         let Some(passage) = part.of(cell) else { return };
         match (part, passage.label) {
-            (_, None) => return self.page.remark(&passage.text),
+            (_, None) => return self.layout.remark(&passage.text),
             (Part::Value | Part::Error, _) => {}
-            (_, Some(label)) => self.page.remark(label),
+            (_, Some(label)) => self.layout.remark(label),
         }
-        self.page.quote(style, &passage.text);
+        self.layout.quote(style, &passage.text);
     }
 
-    fn displays(&mut self, live: &Live, cell: &Cell) -> Result<(), String> {
+    fn displays(&mut self, live: &LiveCell, cell: &Cell) -> Result<(), String> {
         for display in render::displays(cell) {
             let text = render::display_text(display);
             let path = match text {
-                Some(_) if !self.gallery.was_chosen() => None,
-                _ => self.gallery.save(&live.block, display)?,
+                Some(_) if !self.image_folder.was_chosen() => None,
+                _ => self.image_folder.save(&live.block, display)?,
             };
             match (path, text.as_deref().or(display.data.as_str())) {
                 (Some(path), _) => {
                     let saved = format!("Saved {} to ", display.mime_type);
-                    self.page.say(&[
+                    self.layout.say(&[
                         (CYAN, "▣ "),
                         (PLAIN, &saved),
                         (CYAN, &path.to_string_lossy()),
                     ]);
                 }
-                (None, Some(text)) => self.page.quote(PLAIN, text),
-                (None, None) => self.page.quote(PLAIN, &format!("{:#}", display.data)),
+                (None, Some(text)) => self.layout.quote(PLAIN, text),
+                (None, None) => self.layout.quote(PLAIN, &format!("{:#}", display.data)),
             }
         }
         Ok(())
@@ -95,26 +95,26 @@ impl Plain {
 }
 
 impl Report for Plain {
-    fn started(&mut self, live: &Live) {
+    fn started(&mut self, live: &LiveCell) {
         self.heading("▶ ", live);
     }
 
-    fn output(&mut self, live: &Live, _: u64, text: &str) {
+    fn output(&mut self, live: &LiveCell, _: u64, text: &str) {
         self.turn_to(live);
-        self.page.stream(PLAIN, text);
+        self.layout.stream(PLAIN, text);
     }
 
-    fn detached(&mut self, live: &Live) {
+    fn detached(&mut self, live: &LiveCell) {
         self.turn_to(live);
         let text = format!(
             "Cell {} detached, and goes on in the background.",
             live.cell.run_id()
         );
-        self.page.say(&[(CYAN, "↪ "), (PLAIN, &text)]);
+        self.layout.say(&[(CYAN, "↪ "), (PLAIN, &text)]);
         self.speaker = Some(String::new());
     }
 
-    fn ended(&mut self, live: &Live, cell: &Cell, standing: Standing) -> Result<(), String> {
+    fn ended(&mut self, live: &LiveCell, cell: &Cell, standing: Standing) -> Result<(), String> {
         let cell = &crate::config::flag_names::with_flags(cell.clone());
         if live.is_detached() {
             self.heading("◆ Notice: ", live);
@@ -139,14 +139,14 @@ impl Report for Plain {
         };
         let outcome = render::outcome(cell, &seconds(Duration::from_millis(cell.duration_ms)));
         let outcome = outcome.trim_start_matches("was ");
-        self.page
+        self.layout
             .say(&[(style, &format!("{mark}{outcome}{aside}"))]);
         self.show(cell, Part::FreshKernel, PLAIN);
         if standing != Standing::Abandoned {
             self.show(cell, Part::Verdict, PLAIN);
         }
         if standing == Standing::Bad && cell.cause == Some(Cause::Timeout) {
-            self.page.remark(
+            self.layout.remark(
                 "To allow it longer, give the cell timeout=SECONDS or the run --timeout SECONDS.",
             );
         }
@@ -154,11 +154,11 @@ impl Report for Plain {
     }
 
     fn shows_progress(&self) -> bool {
-        self.page.is_terminal()
+        self.layout.is_terminal()
     }
 
-    fn progress(&mut self, cells: &[(&Live, Option<String>)]) {
-        let describe = |(live, phase): &(&Live, Option<String>)| {
+    fn progress(&mut self, cells: &[(&LiveCell, Option<String>)]) {
+        let describe = |(live, phase): &(&LiveCell, Option<String>)| {
             let mode = if live.is_detached() {
                 "in the background"
             } else {
@@ -182,7 +182,7 @@ impl Report for Plain {
             .join("  ·  ");
         self.frame = (self.frame + 1) % SPINNER.len();
         let line = [(CYAN, SPINNER[self.frame]), (PLAIN, " "), (DIM, &text)];
-        self.page
+        self.layout
             .progress(if cells.is_empty() { &[] } else { &line });
     }
 
@@ -211,8 +211,8 @@ impl Report for Plain {
         } else {
             (GREEN, "✓ Passed")
         };
-        self.page.say(&[]);
-        self.page.say(&[
+        self.layout.say(&[]);
+        self.layout.say(&[
             (style, verdict),
             (
                 PLAIN,

@@ -87,19 +87,6 @@ pub struct StatusItem {
     pub started_at_ms: u64,
 }
 
-/// A piece of a cell's unclipped output.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct OutputPage {
-    /// Whole characters, or a line that says which bytes were not kept.
-    pub text: String,
-    /// Where the next page starts; `total_bytes` at the end.
-    pub next_offset: u64,
-    /// Bytes of output so far.
-    pub total_bytes: u64,
-}
-
 /// An open session.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

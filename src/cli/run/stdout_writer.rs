@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-/// Writers wait for [`Outlet::room`], which bounds the queue to this and one more message.
+/// Writers wait for [`StdoutWriter::wait_for_space`], which bounds the queue to this and one more message.
 const QUEUED_BYTES: usize = 64 * 1024;
 /// Small, so that a slow reader is seen to move.
 const PIECE_BYTES: usize = 4096;
@@ -18,7 +18,7 @@ const STALL: Duration = Duration::from_secs(10);
 const GLANCE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
-pub struct Outlet {
+pub struct StdoutWriter {
     queue: mpsc::Sender<String>,
     state: watch::Sender<State>,
 }
@@ -29,14 +29,14 @@ struct State {
     broken: Option<String>,
 }
 
-impl Outlet {
+impl StdoutWriter {
     pub fn open() -> io::Result<Self> {
         let (queue, messages) = mpsc::channel();
-        let outlet = Self {
+        let writer = Self {
             queue,
             state: watch::Sender::default(),
         };
-        let state = outlet.state.clone();
+        let state = writer.state.clone();
         std::thread::Builder::new()
             .name("stdout".into())
             .spawn(move || match copy(&messages, &state) {
@@ -44,11 +44,11 @@ impl Outlet {
                 Err(Errno::PIPE) => fail(&state, "Standard output was closed.".into()),
                 Err(error) => fail(&state, format!("Cannot write to standard output: {error}.")),
             })?;
-        tokio::spawn(watch_for_stall(outlet.state.clone()));
-        Ok(outlet)
+        tokio::spawn(watch_for_stall(writer.state.clone()));
+        Ok(writer)
     }
 
-    /// Never waits. Once the outlet is broken, the text is dropped.
+    /// Never waits. Once the writer is broken, the text is dropped.
     pub fn write(&self, text: String) {
         // Only the first of the waiting messages starts the stall's clock.
         self.state.send_if_modified(|state| {
@@ -64,7 +64,7 @@ impl Outlet {
         self.state.borrow().unwritten == 0
     }
 
-    pub async fn room(&self) {
+    pub async fn wait_for_space(&self) {
         self.until(|state| state.unwritten < QUEUED_BYTES).await;
     }
 

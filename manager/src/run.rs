@@ -1,14 +1,11 @@
-//! A request to run a cell, and the wait for its answer.
+//! A request to run a cell.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use cellkeep_kernel::Language;
-use tokio::sync::oneshot;
 
-use crate::cell::Input;
-use crate::{Cell, CellHandle, Error, OnTimeout, Result, limits};
+use crate::limits::{self, SUMMARY_CHARS};
+use crate::{Cell, CellState, Error, OnTimeout, Result, events, wording};
 
 /// Code to run, with its options. What is not set comes from the session's settings.
 #[derive(Debug, Clone)]
@@ -104,7 +101,7 @@ impl Run {
         }
     }
 
-    /// Lets [`CellHandle::send`] feed this cell's standard input. JavaScript has none.
+    /// Lets [`CellHandle::send`](crate::CellHandle::send) feed this cell's standard input. JavaScript has none.
     pub fn with_stdin(self) -> Self {
         Self {
             stdin: true,
@@ -134,36 +131,51 @@ impl Run {
     }
 }
 
-/// An accepted run. It resolves when the cell detaches or settles.
-///
-/// Dropping it first is the caller going away: a running cell detaches, and a queued one is refused.
-#[derive(Debug)]
-#[must_use = "dropping this detaches the cell"]
-pub struct PendingRun {
-    pub(super) cell: CellHandle,
-    pub(super) answer: oneshot::Receiver<Result<Cell>>,
-}
-
-impl PendingRun {
-    /// The cell, to peek at, detach or stop meanwhile.
-    pub fn cell(&self) -> &CellHandle {
-        &self.cell
-    }
-}
-
-impl Future for PendingRun {
-    type Output = Result<Cell>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Cell>> {
-        let answer = ready!(Pin::new(&mut self.answer).poll(context));
-        Poll::Ready(
-            answer.unwrap_or_else(|_| Err(Error::unavailable("The manager's runtime has ended."))),
-        )
-    }
-}
-
-impl Drop for PendingRun {
-    fn drop(&mut self) {
-        self.cell.0.apply(Input::CallerLeft);
+impl Cell {
+    pub(crate) fn accepted(session: &str, run_id: String, run: &Run) -> Self {
+        let summary = run
+            .summary
+            .as_deref()
+            .map(|summary| wording::one_line(summary, SUMMARY_CHARS))
+            .filter(|summary| !summary.is_empty());
+        let first_line = run.code.trim_start().lines().next();
+        let first_line = first_line.filter(|_| summary.is_none()).map(|line| {
+            // A line can have megabytes, of which only the start is shown.
+            let start = &line[..line.floor_char_boundary(8 * SUMMARY_CHARS)];
+            wording::one_line(start, SUMMARY_CHARS)
+        });
+        Self {
+            session: session.to_owned(),
+            cell_id: run.cell_id.clone().unwrap_or_else(|| run_id.clone()),
+            run_id,
+            language: run.language,
+            summary,
+            first_line,
+            state: CellState::Running,
+            started_at_ms: events::now_ms(),
+            duration_ms: 0,
+            output: String::new(),
+            displays: Vec::new(),
+            value: None,
+            error: None,
+            exit_code: None,
+            truncated: None,
+            late_output: None,
+            cause: None,
+            stop_reason: None,
+            kernel_state: None,
+            state_retained: None,
+            interrupt_note: None,
+            hard_limit_seconds: None,
+            kernel_generation: None,
+            kernel_replaced: None,
+            no_checkpoint: None,
+            queued: false,
+            notice_seq: None,
+            stack: None,
+            usage: None,
+            phase: None,
+            tool_calls: Vec::new(),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Standard output of the operators' commands. Whatever a cell chose is made safe here.
+//! A cell as the operators' commands print it. Whatever a cell chose is made safe here.
 
 use cellkeep::{Cell, CellState, Display, OutputPage, Truncated};
 use cellkeep_manager::render::{self, Part, Passage};
@@ -41,8 +41,10 @@ impl Printer {
                 }
             }
         }
-        self.show(&cell, || lines(&screen(&cell.output)) + &products(&cell))
-            .await?;
+        self.show(&cell, || {
+            lines(&screen(&cell.output)) + &displays_and_value(&cell)
+        })
+        .await?;
         if !self.json && cell.truncated.is_some() {
             remark(&clipped(&cell)).await;
         }
@@ -58,7 +60,7 @@ impl Printer {
         transcript.erase_preview().await?;
         remark(&preamble(cell)).await;
         transcript.finish(client, cell).await?;
-        print(&products(cell)).await?;
+        print(&displays_and_value(cell)).await?;
         let code = self.ending(cell).await;
         if transcript.has_gaps {
             remark("Some of the output was not kept, as marked in it. Raise --spill-mb, or write to a file.").await;
@@ -97,7 +99,7 @@ fn preamble(cell: &Cell) -> String {
 }
 
 /// A cell's displays and value.
-pub fn products(cell: &Cell) -> String {
+pub fn displays_and_value(cell: &Cell) -> String {
     render::displays(cell).map(display).collect::<String>() + &parts(cell, &[Part::Value])
 }
 
@@ -129,6 +131,8 @@ pub fn standing(cell: &Cell) -> String {
 }
 
 /// All that is known of a cell, for `peek` and `top`.
-pub fn portrait(cell: &Cell) -> String {
-    lines(&cell.output) + &products(cell) + &parts(cell, &[Part::Error, Part::Phase, Part::Stack])
+pub fn details(cell: &Cell) -> String {
+    lines(&cell.output)
+        + &displays_and_value(cell)
+        + &parts(cell, &[Part::Error, Part::Phase, Part::Stack])
 }

@@ -6,7 +6,7 @@ const ESCAPE_BYTES: usize = r"\u0000".len();
 
 /// Bytes that are not UTF-8 and halves of surrogate pairs become U+FFFD. Numbers that are not
 /// finite become null.
-pub fn mend(line: &[u8]) -> String {
+pub fn repair(line: &[u8]) -> String {
     let text = String::from_utf8_lossy(line);
     let mut rest = text.trim_start_matches('\u{FEFF}').trim();
     let mut mended = String::with_capacity(rest.len());

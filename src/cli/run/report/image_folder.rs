@@ -13,13 +13,13 @@ use rustix::io::Errno;
 use crate::cli::run::input::Block;
 
 #[derive(Default)]
-pub struct Gallery {
+pub struct ImageFolder {
     /// Held open, since a cell may be able to put a link in the folder's place.
     folder: Option<(PathBuf, File)>,
     was_chosen: bool,
 }
 
-impl Gallery {
+impl ImageFolder {
     /// Saves in `folder`. The default makes a temporary one for its first image, and leaves it.
     pub fn in_folder(folder: &Path) -> Result<Self, String> {
         let opened = std::fs::create_dir_all(folder).and_then(|()| File::open(folder));

@@ -12,7 +12,7 @@ use crate::wording;
 static ALL_DISPLAYS: Semaphore = Semaphore::const_new(ALL_DISPLAY_BYTES);
 
 /// What one cell's displays hold of the limit.
-pub(super) type DisplayRoom = Vec<SemaphorePermit<'static>>;
+pub(super) type DisplayPermits = Vec<SemaphorePermit<'static>>;
 
 impl Record {
     /// Takes room for `bytes` of displays, from old cells if need be. False if there is none.
@@ -21,12 +21,13 @@ impl Record {
             self.forget_oldest_displays();
         }
         let room = ALL_DISPLAYS.try_acquire_many(u32::try_from(bytes).unwrap_or(u32::MAX));
-        room.map(|room| self.display_room.lock().push(room)).is_ok()
+        room.map(|room| self.display_permits.lock().push(room))
+            .is_ok()
     }
 
     pub fn forget_displays(&self) {
         self.with_shown(|cell| cell.displays = wording::forgotten_displays());
-        self.display_room.lock().clear();
+        self.display_permits.lock().clear();
     }
 
     fn forget_oldest_displays(&self) {
@@ -34,7 +35,7 @@ impl Record {
         records.retain(|record| {
             record.stage.borrow().done
                 && !record.awaits_ack.load(Ordering::Relaxed)
-                && !record.display_room.lock().is_empty()
+                && !record.display_permits.lock().is_empty()
         });
         records.sort_by_key(|record| record.accepted);
         // It frees more than is needed now, so that this search is rare.

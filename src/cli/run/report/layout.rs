@@ -2,7 +2,7 @@
 
 use cellkeep_manager::screen;
 
-use crate::cli::run::outlet::Outlet;
+use crate::cli::run::stdout_writer::StdoutWriter;
 use crate::console::colour::{DIM, PLAIN, Style, can_redraw, paint};
 use crate::console::terminal::{safe, safe_line};
 
@@ -19,18 +19,18 @@ enum Line {
     Progress,
 }
 
-pub struct Page {
-    outlet: Outlet,
+pub struct Layout {
+    writer: StdoutWriter,
     line: Line,
     /// In a log, a line that is being redrawn is held until it ends.
     redrawn: String,
     is_terminal: bool,
 }
 
-impl Page {
-    pub fn new(outlet: Outlet) -> Self {
+impl Layout {
+    pub fn new(writer: StdoutWriter) -> Self {
         Self {
-            outlet,
+            writer,
             line: Line::Empty,
             redrawn: String::new(),
             is_terminal: can_redraw(),
@@ -44,7 +44,7 @@ impl Page {
     /// A line of our own.
     pub fn say(&mut self, pieces: &[(Style, &str)]) {
         let text = format!("{}{}\n", self.end_line(), self.paint_all(pieces));
-        self.outlet.write(text);
+        self.writer.write(text);
     }
 
     /// Indented prose, broken between words to fit a terminal.
@@ -105,13 +105,13 @@ impl Page {
                 self.line = Line::Returned;
             }
         }
-        self.outlet.write(shown);
+        self.writer.write(shown);
     }
 
     /// A cell's text, on lines of its own.
     pub fn quote(&mut self, style: Style, text: &str) {
         let ending = self.end_line();
-        self.outlet.write(ending.into());
+        self.writer.write(ending.into());
         self.stream(style, &format!("{}\n", text.trim_end()));
     }
 
@@ -120,12 +120,12 @@ impl Page {
         match self.line {
             Line::Progress if pieces.is_empty() => {
                 self.line = Line::Empty;
-                self.outlet.write(ERASE_LINE.into());
+                self.writer.write(ERASE_LINE.into());
             }
             Line::Empty | Line::Progress if !pieces.is_empty() => {
                 self.line = Line::Progress;
                 // Wrapping is off meanwhile, since only one row is erased.
-                self.outlet.write(format!(
+                self.writer.write(format!(
                     "{ERASE_LINE}\x1b[?7l{}\x1b[?7h\r",
                     self.paint_all(pieces)
                 ));

@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 
 /// A scope is one session's name, or `None` for all of them.
-pub struct Shelves<T> {
-    all: Shelf<T>,
-    by_session: HashMap<String, Shelf<T>>,
+pub struct NoticeIndex<T> {
+    all: Entries<T>,
+    by_session: HashMap<String, Entries<T>>,
     session_of: HashMap<u64, String>,
 }
 
-struct Shelf<T> {
+struct Entries<T> {
     /// By hold number, which is the order of detaching.
     active: BTreeMap<u64, T>,
     /// By `seq`.
     pending: BTreeMap<u64, T>,
 }
 
-impl<T> Default for Shelf<T> {
+impl<T> Default for Entries<T> {
     fn default() -> Self {
         Self {
             active: BTreeMap::new(),
@@ -26,29 +26,30 @@ impl<T> Default for Shelf<T> {
     }
 }
 
-impl<T: Clone> Shelves<T> {
+impl<T: Clone> NoticeIndex<T> {
     /// Work that still owes its notice, oldest first.
     pub fn active(&self, scope: Option<&str>) -> impl Iterator<Item = &T> {
-        self.shelf(scope)
+        self.entries(scope)
             .into_iter()
-            .flat_map(|shelf| shelf.active.values())
+            .flat_map(|entries| entries.active.values())
     }
 
     /// Unacknowledged notices with a `seq` above `after`, in order.
     pub fn pending(&self, scope: Option<&str>, after: u64) -> impl Iterator<Item = &T> {
         let later = (Bound::Excluded(after), Bound::Unbounded);
-        let shelf = self.shelf(scope).into_iter();
-        shelf.flat_map(move |shelf| shelf.pending.range(later).map(|(_, subject)| subject))
+        let entries = self.entries(scope).into_iter();
+        entries.flat_map(move |entries| entries.pending.range(later).map(|(_, subject)| subject))
     }
 
     pub fn pending_count(&self, scope: Option<&str>) -> usize {
-        self.shelf(scope).map_or(0, |shelf| shelf.pending.len())
+        self.entries(scope)
+            .map_or(0, |entries| entries.pending.len())
     }
 
     /// Notices that are unacknowledged or still to come.
     pub fn owed(&self, scope: Option<&str>) -> usize {
-        self.shelf(scope)
-            .map_or(0, |shelf| shelf.active.len() + shelf.pending.len())
+        self.entries(scope)
+            .map_or(0, |entries| entries.active.len() + entries.pending.len())
     }
 
     pub fn is_pending(&self, seq: u64) -> bool {
@@ -57,24 +58,24 @@ impl<T: Clone> Shelves<T> {
 
     pub(crate) fn new() -> Self {
         Self {
-            all: Shelf::default(),
+            all: Entries::default(),
             by_session: HashMap::new(),
             session_of: HashMap::new(),
         }
     }
 
     pub(crate) fn activate(&mut self, session: &str, hold: u64, subject: &T) {
-        for shelf in self.both(session) {
-            shelf.active.insert(hold, subject.clone());
+        for entries in self.both(session) {
+            entries.active.insert(hold, subject.clone());
         }
     }
 
     pub(crate) fn publish(&mut self, session: &str, hold: Option<u64>, seq: u64, subject: &T) {
-        for shelf in self.both(session) {
+        for entries in self.both(session) {
             if let Some(hold) = hold {
-                shelf.active.remove(&hold);
+                entries.active.remove(&hold);
             }
-            shelf.pending.insert(seq, subject.clone());
+            entries.pending.insert(seq, subject.clone());
         }
         self.session_of.insert(seq, session.to_owned());
     }
@@ -82,18 +83,20 @@ impl<T: Clone> Shelves<T> {
     /// Returns the notice's session and subject, if it was pending.
     pub(crate) fn acknowledge(&mut self, seq: u64) -> Option<(String, T)> {
         let session = self.session_of.remove(&seq)?;
-        let [subject, _] = self.both(&session).map(|shelf| shelf.pending.remove(&seq));
+        let [subject, _] = self
+            .both(&session)
+            .map(|entries| entries.pending.remove(&seq));
         if self.owed(Some(&session)) == 0 {
             self.by_session.remove(&session);
         }
         Some((session, subject?))
     }
 
-    fn shelf(&self, scope: Option<&str>) -> Option<&Shelf<T>> {
+    fn entries(&self, scope: Option<&str>) -> Option<&Entries<T>> {
         scope.map_or(Some(&self.all), |session| self.by_session.get(session))
     }
 
-    fn both(&mut self, session: &str) -> [&mut Shelf<T>; 2] {
+    fn both(&mut self, session: &str) -> [&mut Entries<T>; 2] {
         [
             &mut self.all,
             self.by_session.entry(session.to_owned()).or_default(),

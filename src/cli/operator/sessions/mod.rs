@@ -8,8 +8,8 @@ use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::EXITS;
 use super::eval::folder_session;
+use super::exit_codes::EXITS;
 use super::managers::Scope;
 use crate::console::{Failure, Printer, remark};
 use crate::daemon::client::Client;

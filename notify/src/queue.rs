@@ -9,21 +9,21 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::hold::Owed;
-use crate::{Hold, Publication, Shelves};
+use crate::{Hold, NoticeIndex, Publication};
 
-/// The board's owner: it stores notices and hears of every change.
-pub trait Outlet: Send + Sync + Sized + 'static {
+/// The queue's owner: it stores notices and hears of every change.
+pub trait Publisher: Send + Sync + Sized + 'static {
     /// What a notice is about.
     type Subject: Clone + Send + Sync;
 
     /// Called in order of `seq`. Drop the publications in that order, each once its notice is safe.
     fn store(&self, seq: u64, subject: &Self::Subject, publication: Publication<Self>);
 
-    /// Called in the step that makes the notice readable. It must not use the board.
+    /// Called in the step that makes the notice readable. It must not use the queue.
     fn published(&self, seq: u64, subject: &Self::Subject);
 
-    /// Called in the step that changes a session's wake state. It must not use the board.
-    fn changed(&self, session: &str, shelves: &Shelves<Self::Subject>);
+    /// Called in the step that changes a session's wake state. It must not use the queue.
+    fn changed(&self, session: &str, index: &NoticeIndex<Self::Subject>);
 }
 
 /// Which notices to read, and how long to wait for the first.
@@ -35,32 +35,32 @@ pub struct Query<'a> {
     pub wait: Duration,
 }
 
-pub struct Board<O: Outlet> {
-    pub(crate) outlet: O,
+pub struct NoticeQueue<P: Publisher> {
+    pub(crate) publisher: P,
     pub(crate) last_seq: Mutex<u64>,
     holds: AtomicU64,
-    shelves: Mutex<Shelves<O::Subject>>,
-    /// One bell a scope, so that a notice wakes only the polls that want it.
-    bells: Mutex<HashMap<Option<String>, watch::Sender<()>>>,
+    index: Mutex<NoticeIndex<P::Subject>>,
+    /// One waker a scope, so that a notice wakes only the polls that want it.
+    wakers: Mutex<HashMap<Option<String>, watch::Sender<()>>>,
 }
 
-impl<O: Outlet> Board<O> {
+impl<P: Publisher> NoticeQueue<P> {
     /// `pending` are stored notices as (session, seq, subject); new ones follow `last_seq`.
     pub fn new(
-        outlet: O,
+        publisher: P,
         last_seq: u64,
-        pending: impl IntoIterator<Item = (String, u64, O::Subject)>,
+        pending: impl IntoIterator<Item = (String, u64, P::Subject)>,
     ) -> Arc<Self> {
-        let mut shelves = Shelves::new();
+        let mut index = NoticeIndex::new();
         for (session, seq, subject) in pending {
-            shelves.publish(&session, None, seq, &subject);
+            index.publish(&session, None, seq, &subject);
         }
         Arc::new(Self {
-            outlet,
+            publisher,
             last_seq: Mutex::new(last_seq),
             holds: AtomicU64::new(0),
-            shelves: Mutex::new(shelves),
-            bells: Mutex::default(),
+            index: Mutex::new(index),
+            wakers: Mutex::default(),
         })
     }
 
@@ -68,43 +68,43 @@ impl<O: Outlet> Board<O> {
     pub fn hold(
         self: &Arc<Self>,
         session: &str,
-        subject: O::Subject,
+        subject: P::Subject,
         announce: impl FnOnce(),
-    ) -> Hold<O> {
+    ) -> Hold<P> {
         let number = self.holds.fetch_add(1, Ordering::Relaxed);
-        let mut shelves = self.shelves.lock();
+        let mut index = self.index.lock();
         announce();
-        shelves.activate(session, number, &subject);
-        self.outlet.changed(session, &shelves);
+        index.activate(session, number, &subject);
+        self.publisher.changed(session, &index);
         Hold(Some(Owed {
-            board: self.clone(),
+            queue: self.clone(),
             session: session.to_owned(),
             number,
             subject,
         }))
     }
 
-    /// Looks at the board while nothing changes it.
-    pub fn read<R>(&self, look: impl FnOnce(&Shelves<O::Subject>) -> R) -> R {
-        look(&self.shelves.lock())
+    /// Looks at the queue while nothing changes it.
+    pub fn read<R>(&self, look: impl FnOnce(&NoticeIndex<P::Subject>) -> R) -> R {
+        look(&self.index.lock())
     }
 
     /// Removes and returns exactly these notices; a `seq` that is not pending is passed over.
-    pub fn acknowledge(&self, seqs: &[u64]) -> Vec<O::Subject> {
-        let mut shelves = self.shelves.lock();
-        let removed = seqs.iter().filter_map(|seq| shelves.acknowledge(*seq));
+    pub fn acknowledge(&self, seqs: &[u64]) -> Vec<P::Subject> {
+        let mut index = self.index.lock();
+        let removed = seqs.iter().filter_map(|seq| index.acknowledge(*seq));
         let (sessions, subjects): (BTreeSet<_>, _) = removed.unzip();
         for session in sessions {
-            self.outlet.changed(&session, &shelves);
+            self.publisher.changed(&session, &index);
         }
         subjects
     }
 
     /// The matching notices: at once if there are any, else as soon as one comes or the wait ends.
-    pub async fn poll(&self, query: Query<'_>) -> Vec<O::Subject> {
+    pub async fn poll(&self, query: Query<'_>) -> Vec<P::Subject> {
         let matching = || -> Vec<_> {
-            let shelves = self.shelves.lock();
-            shelves
+            let index = self.index.lock();
+            index
                 .pending(query.scope, query.after)
                 .take(query.limit)
                 .cloned()
@@ -117,7 +117,7 @@ impl<O: Outlet> Board<O> {
         let first = async {
             loop {
                 let found = matching();
-                if !found.is_empty() || listener.bell.changed().await.is_err() {
+                if !found.is_empty() || listener.waker.changed().await.is_err() {
                     return found;
                 }
             }
@@ -127,51 +127,55 @@ impl<O: Outlet> Board<O> {
             .unwrap_or_default()
     }
 
-    pub(crate) fn publish(&self, owed: &Owed<O>, seq: u64) {
+    pub(crate) fn publish(&self, owed: &Owed<P>, seq: u64) {
         {
-            let mut shelves = self.shelves.lock();
-            self.outlet.published(seq, &owed.subject);
-            shelves.publish(&owed.session, Some(owed.number), seq, &owed.subject);
-            self.outlet.changed(&owed.session, &shelves);
+            let mut index = self.index.lock();
+            self.publisher.published(seq, &owed.subject);
+            index.publish(&owed.session, Some(owed.number), seq, &owed.subject);
+            self.publisher.changed(&owed.session, &index);
         }
-        let bells = self.bells.lock();
-        for bell in [None, Some(owed.session.clone())]
+        let wakers = self.wakers.lock();
+        for waker in [None, Some(owed.session.clone())]
             .iter()
-            .filter_map(|scope| bells.get(scope))
+            .filter_map(|scope| wakers.get(scope))
         {
-            bell.send_replace(());
+            waker.send_replace(());
         }
     }
 }
 
-/// A long poll's place at its scope's bell. The last one to leave takes the bell away.
-struct Listener<'a, O: Outlet> {
-    board: &'a Board<O>,
+/// A long poll's place at its scope's waker. The last one to leave takes the waker away.
+struct Listener<'a, P: Publisher> {
+    queue: &'a NoticeQueue<P>,
     scope: Option<String>,
-    bell: watch::Receiver<()>,
+    waker: watch::Receiver<()>,
 }
 
-impl<'a, O: Outlet> Listener<'a, O> {
-    fn new(board: &'a Board<O>, scope: Option<&str>) -> Self {
+impl<'a, P: Publisher> Listener<'a, P> {
+    fn new(queue: &'a NoticeQueue<P>, scope: Option<&str>) -> Self {
         let scope = scope.map(str::to_owned);
-        let bell = board
-            .bells
+        let waker = queue
+            .wakers
             .lock()
             .entry(scope.clone())
             .or_default()
             .subscribe();
-        Self { board, scope, bell }
+        Self {
+            queue,
+            scope,
+            waker,
+        }
     }
 }
 
-impl<O: Outlet> Drop for Listener<'_, O> {
+impl<P: Publisher> Drop for Listener<'_, P> {
     fn drop(&mut self) {
-        let mut bells = self.board.bells.lock();
-        if bells
+        let mut wakers = self.queue.wakers.lock();
+        if wakers
             .get(&self.scope)
-            .is_some_and(|bell| bell.receiver_count() == 1)
+            .is_some_and(|waker| waker.receiver_count() == 1)
         {
-            bells.remove(&self.scope);
+            wakers.remove(&self.scope);
         }
     }
 }
@@ -188,7 +192,7 @@ mod tests {
         states: Mutex<Vec<(usize, usize)>>,
     }
 
-    impl Outlet for Recorder {
+    impl Publisher for Recorder {
         type Subject = &'static str;
 
         fn store(&self, _: u64, _: &&'static str, publication: Publication<Self>) {
@@ -199,10 +203,10 @@ mod tests {
 
         fn published(&self, _: u64, _: &&'static str) {}
 
-        fn changed(&self, _: &str, shelves: &Shelves<&'static str>) {
+        fn changed(&self, _: &str, index: &NoticeIndex<&'static str>) {
             self.states
                 .lock()
-                .push((shelves.active(None).count(), shelves.pending_count(None)));
+                .push((index.active(None).count(), index.pending_count(None)));
         }
     }
 
@@ -217,24 +221,24 @@ mod tests {
 
     #[tokio::test]
     async fn notices_come_in_order_of_release_and_a_dropped_hold_counts() {
-        let board = Board::new(Recorder::default(), 0, []);
-        let first = board.hold("a", "first", || ());
-        let second = board.hold("b", "second", || ());
+        let queue = NoticeQueue::new(Recorder::default(), 0, []);
+        let first = queue.hold("a", "first", || ());
+        let second = queue.hold("b", "second", || ());
         second.release();
         drop(first);
-        assert_eq!(board.poll(query(None, 0)).await, ["second", "first"]);
-        assert_eq!(board.poll(query(Some("a"), 0)).await, ["first"]);
-        board.acknowledge(&[1, 1, 99]);
-        assert_eq!(board.poll(query(None, 0)).await, ["first"]);
+        assert_eq!(queue.poll(query(None, 0)).await, ["second", "first"]);
+        assert_eq!(queue.poll(query(Some("a"), 0)).await, ["first"]);
+        queue.acknowledge(&[1, 1, 99]);
+        assert_eq!(queue.poll(query(None, 0)).await, ["first"]);
         assert_eq!(
-            *board.outlet.states.lock(),
+            *queue.publisher.states.lock(),
             [(1, 0), (2, 0), (1, 1), (0, 2), (0, 1)]
         );
     }
 
     #[tokio::test]
     async fn a_notice_stays_active_until_it_is_stored() {
-        let board = Board::new(
+        let queue = NoticeQueue::new(
             Recorder {
                 slow: true,
                 ..Recorder::default()
@@ -242,26 +246,26 @@ mod tests {
             0,
             [],
         );
-        board.hold("a", "cell", || ()).release();
-        assert!(board.poll(query(None, 0)).await.is_empty());
-        assert_eq!(board.read(|shelves| shelves.active(None).count()), 1);
-        board.outlet.unstored.lock().clear();
-        assert_eq!(board.poll(query(None, 0)).await, ["cell"]);
+        queue.hold("a", "cell", || ()).release();
+        assert!(queue.poll(query(None, 0)).await.is_empty());
+        assert_eq!(queue.read(|index| index.active(None).count()), 1);
+        queue.publisher.unstored.lock().clear();
+        assert_eq!(queue.poll(query(None, 0)).await, ["cell"]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_long_poll_wakes_for_its_own_session_only_and_leaves_nothing() {
-        let board = Board::new(Recorder::default(), 0, []);
+        let queue = NoticeQueue::new(Recorder::default(), 0, []);
         let release = async {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            board.hold("a", "cell", || ()).release();
+            queue.hold("a", "cell", || ()).release();
         };
         let polls = (
-            board.poll(query(Some("a"), 60)),
-            board.poll(query(Some("b"), 60)),
+            queue.poll(query(Some("a"), 60)),
+            queue.poll(query(Some("b"), 60)),
         );
         let (a, b, ()) = tokio::join!(polls.0, polls.1, release);
         assert_eq!((a, b), (vec!["cell"], vec![]));
-        assert!(board.bells.lock().is_empty());
+        assert!(queue.wakers.lock().is_empty());
     }
 }

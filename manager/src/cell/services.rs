@@ -9,8 +9,8 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::cell::RunIds;
-use crate::events::Hub;
+use super::RunIds;
+use crate::events::EventBus;
 use crate::output::Spills;
 use crate::store::{Store, Write};
 use crate::tools::Toolbox;
@@ -24,7 +24,7 @@ pub(crate) struct Services {
     pub launchers: Launchers,
     /// Folders that no cell may reach.
     pub hidden: Vec<PathBuf>,
-    pub hub: Arc<Hub>,
+    pub event_bus: Arc<EventBus>,
     pub run_ids: RunIds,
     pub spills: Arc<Spills>,
     pub store: Option<Store>,
