@@ -13,7 +13,7 @@ use rustix::thread::{
 
 use crate::namespaces::{IdentityMap, Outline, Outlined};
 use crate::paths::open_real;
-use crate::{Explain, Plan, SandboxError, filter, judge, mounts, rules};
+use crate::{Explain, Plan, SandboxError, judge, mounts, rules, syscall_rules};
 
 /// The threads allowed beyond `maxProcesses`. Numerical libraries start them by the hundred.
 pub const THREAD_ALLOWANCE: u64 = 2048;
@@ -93,7 +93,7 @@ impl Cage<'_> {
         // This also keeps root from regaining its capabilities by running a program.
         set_no_new_privs(true).explain("give up new privileges")?;
         rules::restrict(plan)?;
-        let filter = filter::for_plan(plan);
+        let filter = syscall_rules::for_plan(plan);
         match self.handover {
             Some((_, to_keeper)) => filter
                 .install_with_listener()

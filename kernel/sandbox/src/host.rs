@@ -6,10 +6,11 @@ use std::sync::LazyLock;
 use rustix::process::{getegid, geteuid};
 use serde::Serialize;
 
+use crate::errno::checked;
 use crate::namespaces::{AT_FORK, IdentityMap, in_child, leave_network};
 use crate::plan::SCOPED_ABI;
 use crate::platform::PLATFORM;
-use crate::{Level, SandboxError, checked, filter, mounts};
+use crate::{Level, SandboxError, filter, mounts};
 
 /// One means of confinement, as found on this host.
 #[derive(Debug, Clone, PartialEq, Serialize)]

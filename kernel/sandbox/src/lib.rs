@@ -7,6 +7,7 @@
 
 mod cage;
 mod environment;
+mod errno;
 mod files;
 mod filter;
 mod git;
@@ -24,13 +25,13 @@ mod plan;
 mod platform;
 mod question;
 mod rules;
+mod syscall_rules;
 mod system;
 mod tally;
 mod unconfined;
 mod view;
 
 use std::fmt::Display;
-use std::io;
 
 pub use cage::{Cage, THREAD_ALLOWANCE};
 pub use cellkeep_kernel::{Level, Policy};
@@ -65,14 +66,5 @@ impl<T, E: Display> Explain<T> for Result<T, E> {
                 "the sandbox could not {step}: {error}; `cellkeep doctor` shows what this host allows"
             ))
         })
-    }
-}
-
-/// The result of a C call that sets `errno`.
-fn checked<T: PartialOrd + Default>(result: T) -> io::Result<T> {
-    if result < T::default() {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
     }
 }

@@ -13,7 +13,7 @@ const SYS_FILE_SETATTR: c_long = 469;
 
 /// Ways into other processes, the mounts or the user's keys, and large parts of Linux that no
 /// cell needs. What takes a capability on the host fails without being listed.
-pub(super) const FORBIDDEN: &[c_long] = &[
+pub(crate) const FORBIDDEN: &[c_long] = &[
     libc::SYS_add_key,
     libc::SYS_bpf,
     libc::SYS_fanotify_init,
@@ -39,7 +39,7 @@ pub(super) const FORBIDDEN: &[c_long] = &[
 ];
 
 /// A filter cannot see what these are asked to do. Told that they are absent, callers fall back.
-pub(super) const OPAQUE: &[c_long] = &[
+pub(crate) const OPAQUE: &[c_long] = &[
     libc::SYS_clone3,
     libc::SYS_io_uring_enter,
     libc::SYS_io_uring_register,
@@ -48,7 +48,7 @@ pub(super) const OPAQUE: &[c_long] = &[
 ];
 
 /// Without namespaces these reach the host's queues and segments, and watch any folder.
-pub(super) const HOST_WIDE: &[c_long] = &[
+pub(crate) const HOST_WIDE: &[c_long] = &[
     libc::SYS_inotify_add_watch,
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
@@ -73,7 +73,7 @@ pub(crate) const OPENS: &[(c_long, usize)] = &[
 ];
 
 /// Other calls that set a file's mode, each with the place of that.
-pub(super) const SETS_MODE: &[(c_long, usize)] = &[
+pub(crate) const SETS_MODE: &[(c_long, usize)] = &[
     (libc::SYS_fchmod, 1),
     (libc::SYS_fchmodat, 2),
     (SYS_FCHMODAT2, 2),
@@ -109,7 +109,7 @@ pub(crate) const CHANGES_ATTRIBUTES: &[c_long] = &[
 ];
 
 /// These reach any file of the user's. Programs expect that a file system may lack them.
-pub(super) const EXTENDED_ATTRIBUTES: &[c_long] = &[
+pub(crate) const EXTENDED_ATTRIBUTES: &[c_long] = &[
     libc::SYS_fgetxattr,
     SYS_FILE_SETATTR,
     libc::SYS_fremovexattr,
@@ -125,7 +125,7 @@ pub(super) const EXTENDED_ATTRIBUTES: &[c_long] = &[
     SYS_SETXATTRAT,
 ];
 
-pub(super) const LISTS_ATTRIBUTES: &[c_long] = &[
+pub(crate) const LISTS_ATTRIBUTES: &[c_long] = &[
     libc::SYS_flistxattr,
     libc::SYS_listxattr,
     SYS_LISTXATTRAT,
@@ -133,7 +133,7 @@ pub(super) const LISTS_ATTRIBUTES: &[c_long] = &[
 ];
 
 /// Requests such as `chattr`'s, which change a file that is open only for reading.
-pub(super) const CHANGES_FLAGS: &[libc::Ioctl] = &[
+pub(crate) const CHANGES_FLAGS: &[libc::Ioctl] = &[
     libc::FS_IOC_SETFLAGS,
     libc::FS_IOC_SETVERSION,
     // FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY and FS_IOC_SET_ENCRYPTION_POLICY.
@@ -179,7 +179,7 @@ pub(crate) const USES_CLOCK: &[c_long] = &[
 pub(crate) const CLOCK_KIND_BITS: u32 = 3;
 
 /// Each takes the id of its target first.
-pub(super) const SIGNALS: &[c_long] = &[
+pub(crate) const SIGNALS: &[c_long] = &[
     libc::SYS_kill,
     libc::SYS_rt_sigqueueinfo,
     libc::SYS_rt_tgsigqueueinfo,

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 /// The addresses of its code.
-pub(super) fn code() -> Option<Range<u64>> {
+pub(crate) fn code() -> Option<Range<u64>> {
     let mut found: Option<Range<u64>> = None;
     // SAFETY: `visit` takes the pointer as the type that it has here.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };

@@ -12,7 +12,7 @@ use libc::{
     c_long, c_ulong, seccomp_data, sock_filter,
 };
 
-use crate::checked;
+use crate::errno::checked;
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;
@@ -25,7 +25,7 @@ const ARCHITECTURE: u32 = 0xC000_00F3;
 const LAST_KNOWN_CALL: u32 = 469;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Allow,
     Fail(c_int),
     /// The keeper decides.
@@ -34,7 +34,7 @@ pub(super) enum Action {
 
 /// A test of 32 bits of what seccomp knows of a call.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Test {
+pub(crate) struct Test {
     offset: usize,
     mask: u32,
     comparison: u32,
@@ -44,12 +44,12 @@ pub(super) struct Test {
 }
 
 /// The low half of an argument, which is all that Linux reads of an `int`.
-pub(super) fn argument(index: usize) -> Test {
+pub(crate) fn argument(index: usize) -> Test {
     Test::at(offset_of!(seccomp_data, args) + 8 * index)
 }
 
 /// Whether the call is made from this code. Of any that crosses a multiple of 4 GiB, it says no.
-pub(super) fn made_from(code: Range<u64>) -> [Test; 3] {
+pub(crate) fn made_from(code: Range<u64>) -> [Test; 3] {
     let address = Test::at(offset_of!(seccomp_data, instruction_pointer));
     let at_least = |edge: u64, holds| Test {
         comparison: BPF_JGE,
@@ -104,7 +104,7 @@ pub(crate) struct Program(Vec<sock_filter>);
 
 impl Program {
     /// Starts by refusing other architectures, whose calls have other numbers.
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let unknown = answer(Action::Fail(libc::ENOSYS));
         Self(vec![
             load(offset_of!(seccomp_data, arch)),
@@ -116,7 +116,7 @@ impl Program {
         ])
     }
 
-    pub(super) fn always(&mut self, calls: &[c_long], action: Action) {
+    pub(crate) fn always(&mut self, calls: &[c_long], action: Action) {
         for (index, &call) in calls.iter().enumerate() {
             let to_answer = calls.len() - 1 - index;
             let past_answer = usize::from(to_answer == 0);
@@ -126,7 +126,7 @@ impl Program {
         self.0.push(answer(action));
     }
 
-    pub(super) fn when(&mut self, call: c_long, tests: &[Test], action: Action) {
+    pub(crate) fn when(&mut self, call: c_long, tests: &[Test], action: Action) {
         // Built backwards, so that each failed test knows how far it is from the end.
         let mut body = vec![load(offset_of!(seccomp_data, nr)), answer(action)];
         for test in tests.iter().rev() {

@@ -22,8 +22,9 @@ use rustix::net::{
 };
 
 use self::caller::Caller;
+use crate::Plan;
+use crate::errno::checked;
 use crate::filter::calls::{CHANGES_ATTRIBUTES, OPENS, place_in};
-use crate::{Plan, checked};
 
 /// Connections that may be under way at once, each on a thread of its own.
 const MAX_CONNECTING: usize = 256;

@@ -1,6 +1,5 @@
 //! One checkpoint's life: it is made, sleeps, and most often leaves without having woken.
 
-use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -13,24 +12,12 @@ use pyo3::types::PyInt;
 
 use super::descriptors::{Descriptor, Descriptors, Watched};
 use super::fork::{self, ExitRecords};
+use super::losses::Losses;
 use super::mappings::{Memory, Unmarked};
 use super::threads::{self, Activity, Frozen};
 use super::timers::Timers;
 use super::{identity, revival, running_loops, stdio};
 use crate::link;
-
-/// How a promoted checkpoint differs from the kernel that it was: `Losses` of `_guest.pyi`.
-#[derive(Default, IntoPyObject)]
-pub struct Losses {
-    pub dead_files: Vec<OsString>,
-    pub dead_temporary_file: bool,
-    pub changed_files: Vec<OsString>,
-    pub connections: Vec<String>,
-    pub broken_kinds: Vec<&'static str>,
-    pub shared_memory: bool,
-    pub old_process: i32,
-    pub thread_ids: Vec<(i32, i32)>,
-}
 
 /// What the kernel keeps, to learn whether it has moved on from its checkpoint.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use cellkeep_keeper::os::read_proc;
 use cellkeep_keeper::progress;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 
-use super::Losses;
+use crate::checkpoint::losses::Losses;
 
 type Semaphore = [u8; size_of::<libc::sem_t>()];
 

@@ -6,6 +6,7 @@ mod fork;
 mod heap;
 mod identity;
 mod imports;
+mod losses;
 mod mappings;
 mod revival;
 mod running_loops;
@@ -19,7 +20,7 @@ use pyo3::prelude::*;
 use rustix::process::{DumpableBehavior, dumpable_behavior};
 
 pub use self::copy::Waking;
-use self::copy::{Baseline, Copier, Losses, Side};
+use self::copy::{Baseline, Copier, Side};
 use self::descriptors::Descriptor;
 use self::threads::Frozen;
 pub use self::threads::is_asleep;

@@ -22,7 +22,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::Descriptor;
 use super::fence::{self, SideFiles};
 use super::locks::Lock;
-use crate::checkpoint::Losses;
+use crate::checkpoint::losses::Losses;
 use crate::checkpoint::mappings::Mapping;
 
 /// A write through a mapping may leave a file's times alone, so its contents are compared. One

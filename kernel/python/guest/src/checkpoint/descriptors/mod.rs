@@ -26,8 +26,8 @@ use self::files::Files;
 pub use self::files::Watched;
 use self::pipes::Pipes;
 use self::sockets::Sockets;
-use super::Losses;
 use super::mappings::Mapping;
+use crate::checkpoint::losses::Losses;
 
 /// `/dev/null`, `/dev/zero` and `/dev/urandom` have no state to share.
 const MEMORY_DEVICES: u32 = 1;

@@ -8,7 +8,7 @@ use rustix::pipe::{
 };
 
 use super::Descriptor;
-use crate::checkpoint::Losses;
+use crate::checkpoint::losses::Losses;
 
 #[derive(Default)]
 pub struct Pipes(Vec<Pipe>);

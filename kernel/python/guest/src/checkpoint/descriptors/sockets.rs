@@ -20,7 +20,7 @@ use rustix::net::{
 };
 
 use super::Descriptor;
-use crate::checkpoint::Losses;
+use crate::checkpoint::losses::Losses;
 
 const OPTIONS: [(c_int, c_int); 10] = [
     (SOL_SOCKET, libc::SO_BROADCAST),
