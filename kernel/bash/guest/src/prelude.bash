@@ -36,9 +36,15 @@ __cellkeep_finish() {
 __cellkeep_abandon() {
     [[ -z $__cellkeep_status && $BASHPID == "$$" ]] || builtin return 0
     __cellkeep_status=$1
+    # With its output closed, this fails only if it has a trap of the cell's own to print.
+    if builtin trap -p INT >&-; then
+        builtin kill -INT $$
+        # The signal is held while bash reads a command substitution, and acts after that.
+        builtin return 0
+    fi
     builtin trap - INT
     builtin kill -INT $$
-    # Inside a cell's own INT trap bash can miss that signal, and the cell must not go on.
+    # From inside that trap bash can miss the signal, and the cell must not go on.
     __cellkeep_finish exit "$1"
     builtin exit "$1"
 }
