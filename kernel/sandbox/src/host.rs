@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use rustix::process::{getegid, geteuid};
 use serde::Serialize;
 
-use crate::errno::checked;
+use crate::error::checked;
 use crate::namespaces::{AT_FORK, IdentityMap, in_child, leave_network};
 use crate::plan::SCOPED_ABI;
 use crate::platform::PLATFORM;

@@ -7,7 +7,7 @@
 
 mod cage;
 mod environment;
-mod errno;
+mod error;
 mod files;
 mod filter;
 mod git;
@@ -31,11 +31,11 @@ mod tally;
 mod unconfined;
 mod view;
 
-use std::fmt::Display;
-
 pub use cage::{Cage, THREAD_ALLOWANCE};
 pub use cellkeep_kernel::{Level, Policy};
 pub use environment::{environment, zygote_environment};
+use error::Explain;
+pub use error::SandboxError;
 pub use files::{FileError, Files};
 pub use git::pass_on_git_identity;
 pub use grants::{check_policy, may_read, refuse_planted_link};
@@ -48,23 +48,3 @@ pub use system::is_system;
 pub use tally::Tally;
 pub use unconfined::{Denial, Warrant, may_run_unconfined};
 pub use view::ReadOnlyView;
-
-/// Why confinement was refused: the cause, then the remedy.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct SandboxError(pub String);
-
-/// Names the step of confinement that failed.
-trait Explain<T> {
-    fn explain(self, step: impl Display) -> Result<T, SandboxError>;
-}
-
-impl<T, E: Display> Explain<T> for Result<T, E> {
-    fn explain(self, step: impl Display) -> Result<T, SandboxError> {
-        self.map_err(|error| {
-            SandboxError(format!(
-                "the sandbox could not {step}: {error}; `cellkeep doctor` shows what this host allows"
-            ))
-        })
-    }
-}

@@ -47,7 +47,7 @@ pub(crate) fn enter_private_tree(plan: &Plan) -> Result<(), SandboxError> {
 /// Allocates nothing.
 pub(crate) fn own_the_mounts() -> io::Result<()> {
     // SAFETY: the process has one thread, and its descriptors stay as they are.
-    crate::errno::checked(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
+    crate::error::checked(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     Ok(mount_change(c"/", private)?)
 }
@@ -156,7 +156,7 @@ pub(crate) fn make_read_only(mount: &OwnedFd, flags: libc::c_int) -> io::Result<
         userns_fd: 0,
     };
     // SAFETY: the path and the structure outlive the call, which is told the structure's size.
-    crate::errno::checked(unsafe {
+    crate::error::checked(unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
             mount.as_raw_fd(),

@@ -9,7 +9,7 @@ use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{Pid, WaitOptions, geteuid, waitpid};
 use serde::{Deserialize, Serialize};
 
-use crate::errno::checked;
+use crate::error::checked;
 use crate::{Explain, Level, SandboxError};
 
 /// The mount namespace comes with the plan, so a keeper that was forked early sees today's mounts.

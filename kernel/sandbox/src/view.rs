@@ -40,7 +40,7 @@ impl ReadOnlyView {
             // The current folder moves into the new namespace, with no search of those above it.
             fchdir(&folder)?;
             // SAFETY: a new mount namespace changes nothing that Rust relies on.
-            crate::errno::checked(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
+            crate::error::checked(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
             make_read_only(&hold("/")?, libc::AT_RECURSIVE)?;
             let own = open("/proc/self/ns/mnt", OFlags::CLOEXEC, Mode::empty())?;
             dup3(own, &mut namespace, DupFlags::CLOEXEC)?;

@@ -12,7 +12,7 @@ use libc::{
     c_long, c_ulong, seccomp_data, sock_filter,
 };
 
-use crate::errno::checked;
+use crate::error::checked;
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;

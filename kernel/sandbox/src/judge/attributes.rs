@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags, chmod, fstat};
 use rustix::io::Errno;
 
 use super::{Call, Caller, Judge, Ruling};
-use crate::errno::checked;
+use crate::error::checked;
 use crate::filter::calls::SYS_FCHMODAT2;
 use crate::paths::{own_path, within};
 use crate::system::SHARED_MEMORY;

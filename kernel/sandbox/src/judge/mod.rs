@@ -23,7 +23,7 @@ use rustix::net::{
 
 use self::caller::Caller;
 use crate::Plan;
-use crate::errno::checked;
+use crate::error::checked;
 use crate::filter::calls::{CHANGES_ATTRIBUTES, OPENS, place_in};
 
 /// Connections that may be under way at once, each on a thread of its own.

@@ -14,7 +14,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::{Call, Caller, Judge, Ruling, field};
-use crate::errno::checked;
+use crate::error::checked;
 use crate::paths::{own_path, within};
 
 pub(super) fn connect(judge: &Judge, call: &Call) -> io::Result<Ruling> {
