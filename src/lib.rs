@@ -21,9 +21,9 @@ pub use cellkeep_kernel::{
 };
 pub use cellkeep_manager::{
     Cause, Cell, CellHandle, CellState, Error, ErrorKind, Event, EventKind, Info, KernelInfo,
-    Manager, Notice, NoticeQuery, OnTimeout, OutputPage, PendingRun, Result, Run, Sandbox, Session,
-    SessionInfo, SessionUsage, Settings, Status, StatusItem, Subscription, Tool, ToolCall,
-    ToolCallRecord, Truncated,
+    Manager, NetworkMax, Notice, NoticeQuery, OnTimeout, OutputPage, Packages, PendingRun, Result,
+    Run, Sandbox, Session, SessionInfo, SessionUsage, Settings, Status, StatusItem, Subscription,
+    Tool, ToolCall, ToolCallRecord, Truncated,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;
 

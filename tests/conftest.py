@@ -15,6 +15,7 @@ pytest_plugins = [
     "support.python_client",
     "support.ray_driver",
     "support.runs",
+    "support.web",
     "support.selection",
 ]
 

@@ -21,7 +21,7 @@ def test_the_defaults_are_the_documented_ones(manager, workspace):
         **{"rollback": True, "rollbackMaxMb": 4096, "maxProcesses": 256, "parallelWidth": 4},
         **{"workspace": str(workspace), "read": [], "write": [], "env": [], "network": False},
         **{"headBytes": 20480, "tailBytes": 51200, "maxColumns": 768, "spillMb": 256},
-        "tempMb": 16384,
+        **{"tempMb": 16384, "allowHosts": [], "secrets": {}, "packages": "ask"},
     }
 
 

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Display, InterruptHandle, JsonText, Outcome, Policy};
+use crate::{Display, Gateway, InterruptHandle, JsonText, Outcome, Policy};
 
 /// Starts kernels of one language.
 pub trait Launcher: Send + Sync {
@@ -43,6 +43,8 @@ pub struct KernelSpec {
     /// `None` leaves the grace to the kernel.
     pub interrupt_grace: Option<Duration>,
     pub parallel_width: u32,
+    #[doc(hidden)]
+    pub gateway: Option<Arc<dyn Gateway>>,
 }
 
 impl KernelSpec {
@@ -56,6 +58,7 @@ impl KernelSpec {
             rollback_max_mb: 0,
             interrupt_grace: None,
             parallel_width: 1,
+            gateway: None,
         }
     }
 

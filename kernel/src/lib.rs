@@ -7,6 +7,8 @@
 mod contract;
 mod display;
 #[cfg(feature = "async")]
+mod gateway;
+#[cfg(feature = "async")]
 mod interrupt;
 mod json;
 mod language;
@@ -22,6 +24,8 @@ pub use contract::{
 pub use display::{Display, are_displays_kept_as_text, keep_displays_as_text};
 #[cfg(feature = "async")]
 pub use futures::future::BoxFuture;
+#[cfg(feature = "async")]
+pub use gateway::{Body, Gateway, GatewayUser};
 #[cfg(feature = "async")]
 pub use interrupt::{InterruptHandle, InterruptResolver, KILL_PATIENCE};
 pub use json::JsonText;

@@ -78,6 +78,16 @@ pub enum EventKind {
     /// A notice became readable.
     #[non_exhaustive]
     Notice { notice: Box<Notice> },
+    /// A cell, or something that one left running, asked the session's gateway for a connection.
+    #[non_exhaustive]
+    Network {
+        /// The cell that the kernel was running.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cell_id: Option<String>,
+        host: String,
+        port: u16,
+        allowed: bool,
+    },
     /// The status changed. This is also a subscription's first event. A later one that is still
     /// unread when the status changes again is dropped; the newest always arrives.
     WakeSourceState(Status),
@@ -131,7 +141,7 @@ pub(crate) fn now_ms() -> u64 {
 }
 
 impl Event {
-    fn now(session: &str, kind: EventKind) -> Self {
+    pub(crate) fn now(session: &str, kind: EventKind) -> Self {
         Self {
             kind,
             timestamp: now_ms(),

@@ -7,6 +7,7 @@
 mod api;
 mod cell;
 mod deep_json;
+mod egress_log;
 pub mod end_log;
 mod error;
 mod events;
@@ -39,7 +40,9 @@ pub use reports::{
 };
 pub use run::Run;
 pub use screen::screen;
-pub use settings::{FIELDS, Field, FieldKind, OnTimeout, Sandbox, Settings, variable_for};
+pub use settings::{
+    FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings, variable_for,
+};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};
 pub use view::{Cause, Cell, CellState, ToolCallRecord, Truncated, render};

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use crate::cell::{Host, Launchers, NoticePublisher, Record, Reply, RunIds, Services};
+use crate::egress_log::EgressLog;
 use crate::folders::{self, ManagerFolder};
 use crate::output::Spills;
 use crate::session::{Dormant, History, SessionContext, SessionCore};
@@ -99,6 +100,7 @@ pub(crate) fn start(setup: Setup) -> Result<Registry> {
         event_bus: Arc::default(),
         run_ids,
         spills: Spills::new(spill_dir, default_settings.spill_total_bytes(), runtime),
+        egress_log: setup.durable.then(|| EgressLog::new(&state_dir)),
         store,
         shared_tools: Default::default(),
     });

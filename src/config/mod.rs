@@ -275,7 +275,8 @@ fn from_words(field: &Field, words: &[String]) -> Value {
         FieldKind::Count => word.parse::<u64>().ok().map(Value::from),
         FieldKind::Switch => switch(word).map(Value::from),
         FieldKind::Paths => Some(words.into()),
-        FieldKind::Names => Some(
+        FieldKind::HostsByName => Some(hosts_by_name(words)),
+        FieldKind::Names | FieldKind::Hosts => Some(
             words
                 .iter()
                 .flat_map(|names| names.split(','))
@@ -285,6 +286,23 @@ fn from_words(field: &Field, words: &[String]) -> Value {
         FieldKind::Choice(_) | FieldKind::Path | FieldKind::Program => None,
     };
     typed.unwrap_or_else(|| word.into())
+}
+
+/// Reads `A=one,two,B=three`. A name may come more than once.
+fn hosts_by_name(words: &[String]) -> Value {
+    let mut by_name = BTreeMap::<&str, Vec<&str>>::new();
+    for word in words {
+        let mut name = None;
+        for item in word.split(',').map(str::trim) {
+            let (owner, host) = match (item.split_once('='), name) {
+                (Some((owner, host)), _) => (owner, Some(host)),
+                (None, Some(owner)) => (owner, Some(item)),
+                (None, None) => (item, None),
+            };
+            by_name.entry(*name.insert(owner)).or_default().extend(host);
+        }
+    }
+    by_name.into_iter().collect()
 }
 
 fn switch(word: &str) -> Option<bool> {
@@ -327,6 +345,7 @@ fn argument(field: &Field) -> Arg {
         .long(field.flag())
         .help(format!("{} (default {})", field.meaning, field.default).replace('`', ""))
         .action(ArgAction::Append);
+    let singular = field.flag().trim_end_matches('s').to_owned();
     match field.kind {
         FieldKind::Seconds => argument.value_name("SECONDS").allow_negative_numbers(true),
         FieldKind::Count => argument.value_name("N"),
@@ -342,6 +361,8 @@ fn argument(field: &Field) -> Arg {
             argument.value_name("PATH").value_hint(ValueHint::AnyPath)
         }
         FieldKind::Names => argument.value_name("NAME"),
+        FieldKind::Hosts => argument.value_name("HOST").alias(singular),
+        FieldKind::HostsByName => argument.value_name("NAME=HOST").visible_alias(singular),
     }
 }
 

@@ -166,9 +166,18 @@ def _flags(settings: Mapping[str, Any]) -> list[str]:
     return [
         f"--{name.replace('_', '-')}={str(value).lower() if isinstance(value, bool) else value}"
         for name, given in settings.items()
-        for value in (given if isinstance(given, list | tuple) else [given])
+        for value in _flag_values(given)
         if value is not None
     ]
+
+
+def _flag_values(given: Any) -> list[Any]:
+    if isinstance(given, Mapping):
+        # Text in place of the list may be the secret itself, which no command line may hold.
+        if not all(isinstance(hosts, list | tuple) for hosts in given.values()):
+            raise InvalidError('secrets takes names and hosts, as {"NAME": ["host"]}, not values.')
+        return [f"{name}={','.join(hosts)}" for name, hosts in given.items()]
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -164,8 +164,8 @@ class Event:
     """Something that happened in a session. Which fields are set depends on `type`."""
 
     type: str
-    """`wake_source_state`, `cell_start`, `output`, `cell_detached`, `cell_end`, `notice` or
-    `lagged`. Skip any other."""
+    """`wake_source_state`, `cell_start`, `output`, `cell_detached`, `cell_end`, `notice`,
+    `network` or `lagged`. Skip any other."""
     timestamp: int
     """Milliseconds since the epoch."""
     session: str
@@ -178,6 +178,9 @@ class Event:
     cell: Cell | None = None
     notice: Notice | None = None
     status: Status | None = None
+    host: str | None = None
+    port: int | None = None
+    allowed: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

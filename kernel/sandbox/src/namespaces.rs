@@ -27,9 +27,13 @@ pub struct Outline {
 pub struct Outlined(pub(crate) Outline);
 
 impl Outline {
+    pub fn has_own_network(self) -> bool {
+        self.level.has_namespaces() && !self.network
+    }
+
     /// Called in the keeper, straight after [`fork_keeper`].
     pub fn enter(self) -> Result<Outlined, SandboxError> {
-        if self.level.has_namespaces() && !self.network {
+        if self.has_own_network() {
             leave_network().explain("leave the network")?;
         }
         Ok(Outlined(self))

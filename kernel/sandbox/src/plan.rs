@@ -26,6 +26,8 @@ pub struct Plan {
     pub max_processes: u32,
     pub scratch: PathBuf,
     pub temp_mb: u64,
+    /// The loopback port of the session's gateway, if the kernel has any use for it.
+    pub gateway_port: Option<u16>,
     pub(crate) workspace: PathBuf,
     pub(crate) network: bool,
     pub(crate) landlock_abi: i32,
@@ -56,6 +58,7 @@ impl Plan {
             max_processes: policy.max_processes,
             scratch: policy.scratch.clone(),
             temp_mb: policy.temp_mb,
+            gateway_port: None,
             workspace: policy.workspace.clone(),
             network: policy.network,
             landlock_abi: 0,
@@ -111,6 +114,11 @@ impl Plan {
             plan.judge_proc = !within(Path::new("/proc"), &plan.readable);
         }
         Ok(plan)
+    }
+
+    /// The port, if it is all that the kernel may reach of the network that it shares with the host.
+    pub(crate) fn only_port(&self) -> Option<u16> {
+        (self.gateway_port).filter(|_| self.level.needs_judge() && !self.network)
     }
 
     /// Landlock's second version came with Linux 5.19, so a few releases before it count as 5.13.

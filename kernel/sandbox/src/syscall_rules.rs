@@ -130,6 +130,22 @@ fn sockets(program: &mut Program, plan: &Plan) {
         program.when(libc::SYS_socket, &[family(libc::AF_INET6)], Allow);
         program.when(libc::SYS_socket, &[family(libc::AF_NETLINK), routes], Allow);
     }
+    if plan.only_port().is_some() {
+        let stream = argument(1).masked(SOCKET_TYPE_MASK).is(libc::SOCK_STREAM);
+        program.when(libc::SYS_socket, &[family(libc::AF_INET), stream], Judge);
+        // This flag connects a socket with no call to `connect`.
+        for (call, flags) in [
+            (libc::SYS_sendto, 3),
+            (libc::SYS_sendmsg, 2),
+            (libc::SYS_sendmmsg, 3),
+        ] {
+            program.when(
+                call,
+                &[argument(flags).has_any(libc::MSG_FASTOPEN)],
+                Fail(EACCES),
+            );
+        }
+    }
     program.always(&[libc::SYS_socket, libc::SYS_socketpair], Fail(EACCES));
     if plan.judge_sockets {
         program.always(&[libc::SYS_connect], Judge);

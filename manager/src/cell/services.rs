@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::RunIds;
+use crate::egress_log::EgressLog;
 use crate::events::EventBus;
 use crate::output::Spills;
 use crate::store::{Store, Write};
@@ -27,6 +28,7 @@ pub(crate) struct Services {
     pub event_bus: Arc<EventBus>,
     pub run_ids: RunIds,
     pub spills: Arc<Spills>,
+    pub egress_log: Option<EgressLog>,
     pub store: Option<Store>,
     /// Host tools that every session has.
     pub shared_tools: RwLock<Toolbox>,

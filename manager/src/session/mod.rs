@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
+use cellkeep_gateway::{Access, KernelGateway};
 use cellkeep_kernel::{BoxFuture, Kernel, Language, Turn};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
@@ -18,6 +19,7 @@ use crate::tools::Toolbox;
 use crate::{Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, folders, limits};
 
 mod history;
+mod network;
 
 pub(crate) use history::{Dormant, History};
 
@@ -33,6 +35,7 @@ pub(crate) struct SessionCore {
     /// Cancelled when closing begins, and when it is done.
     pub closing: CancellationToken,
     pub closed: CancellationToken,
+    access: Arc<Access>,
     tools: RwLock<Toolbox>,
     kernel_slots: BTreeMap<Language, KernelSlot>,
     cells: Mutex<Cells>,
@@ -66,12 +69,10 @@ impl SessionCore {
     ) -> Result<Arc<Self>> {
         settings.make_scratch(&scratch)?;
         // Grants that cannot be made safe are refused now, not at the first cell.
-        if let Err(refusal) =
-            settings.kernel_spec(Language::Python, &scratch, &context.services.hidden)
-        {
-            folders::remove_tree(&scratch);
-            return Err(refusal);
-        }
+        let own_handle = Arc::new(OnceLock::new());
+        let access = (settings.kernel_spec(Language::Python, &scratch, &context.services.hidden))
+            .and_then(|spec| network::access(&settings, spec.policy, own_handle.clone()))
+            .inspect_err(|_| folders::remove_tree(&scratch))?;
         let (tools, mut losses) = context
             .history
             .opened(name)
@@ -87,7 +88,7 @@ impl SessionCore {
             display_bytes: 0,
             last_active: Instant::now(),
         };
-        Ok(Arc::new(Self {
+        let session = Arc::new(Self {
             name: name.to_owned(),
             own_settings: settings.to_settings().only_those_in(given),
             settings,
@@ -97,11 +98,14 @@ impl SessionCore {
             history: context.history,
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
+            access: Arc::new(access),
             tools: RwLock::new(tools),
             kernel_slots,
             cells: Mutex::new(cells),
             drivers: TaskTracker::new(),
-        }))
+        });
+        own_handle.get_or_init(|| Arc::downgrade(&session));
+        Ok(session)
     }
 
     pub fn bind_tools(&self, tools: Toolbox) {
@@ -233,7 +237,10 @@ impl Host for SessionCore {
     fn launch(&self, language: Language) -> BoxFuture<'_, Result<Box<dyn Kernel>>> {
         Box::pin(async move {
             let services = &self.services;
-            let spec = (self.settings).kernel_spec(language, &self.scratch, &services.hidden)?;
+            let mut spec =
+                (self.settings).kernel_spec(language, &self.scratch, &services.hidden)?;
+            let access = self.access.clone();
+            spec.gateway = Some(Arc::new(KernelGateway { access, language }));
             let launched = services.launcher(language)?.launch(spec).await;
             let kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
             tracing::debug!(session = ?self.name, %language, "kernel started");

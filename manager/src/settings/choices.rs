@@ -28,3 +28,29 @@ pub enum Sandbox {
     /// No confinement.
     Off,
 }
+
+/// Whether cells may install packages from the user's own indexes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Packages {
+    /// They may.
+    Allow,
+    /// The user is asked once. Where nobody can be asked, they may not.
+    Ask,
+    /// They may not.
+    Deny,
+}
+
+/// How much of the network a session may have, least first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum NetworkMax {
+    /// Nothing, not even packages.
+    None,
+    /// Listed hosts, secrets and packages.
+    Hosts,
+    /// The host's whole network.
+    All,
+}

@@ -36,6 +36,7 @@ pub(super) fn describe_default(default: Option<Value>, note: Option<&str>) -> St
     let default = default.map(|value| match value {
         Value::String(word) => format!("`{word}`"),
         Value::Array(items) if items.is_empty() => "none".into(),
+        Value::Object(entries) if entries.is_empty() => "none".into(),
         other => other.to_string().trim_end_matches(".0").into(),
     });
     match (default, note) {

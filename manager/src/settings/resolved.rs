@@ -8,7 +8,7 @@ use cellkeep_sandbox::{Level, Policy};
 
 use super::rules::existing;
 use super::table::Values;
-use super::{Sandbox, Settings};
+use super::{NetworkMax, Packages, Sandbox, Settings};
 use crate::output::Bounds;
 use crate::{Error, Result, folders};
 
@@ -50,6 +50,7 @@ impl Resolved {
             values.sandbox =
                 serde_json::from_value(level.as_str().into()).expect("a setting names each level");
         }
+        fit_network(&mut values, level.as_ref().map_or(true, |it| it.confines()))?;
         let resolved = Self { values, level };
         if resolved.level().map_or(true, Level::confines) {
             resolved.refuse_planted_links(&given)?;
@@ -152,6 +153,39 @@ impl Resolved {
         settings.sandbox.take_if(|_| self.level.is_err());
         settings
     }
+}
+
+/// Refuses more than the operator allows, and settles what `packages` comes to.
+fn fit_network(values: &mut Values, is_confined: bool) -> Result<()> {
+    let needs = [
+        (values.network, "network", NetworkMax::All),
+        (!is_confined, "sandbox off", NetworkMax::All),
+        (
+            !values.allow_hosts.is_empty(),
+            "allowHosts",
+            NetworkMax::Hosts,
+        ),
+        (!values.secrets.is_empty(), "secrets", NetworkMax::Hosts),
+        (
+            values.packages == Packages::Allow,
+            "packages allow",
+            NetworkMax::Hosts,
+        ),
+    ];
+    let too_much = needs
+        .iter()
+        .find(|(is_set, _, need)| *is_set && *need > values.network_max);
+    if let Some((_, setting, _)) = too_much {
+        return Err(Error::invalid(format!(
+            "{setting} gives more of the network than the operator's networkMax allows. Do without it."
+        )));
+    }
+    if values.network {
+        values.packages = Packages::Allow;
+    } else if values.network_max == NetworkMax::None {
+        values.packages = Packages::Deny;
+    }
+    Ok(())
 }
 
 fn level(asked: Sandbox, least: Level) -> Result<Result<Level, String>> {

@@ -1,7 +1,10 @@
 //! The kinds of setting: what each accepts, and what it is once it is checked.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use cellkeep_gateway::HostRule;
 
 use crate::{Error, Result};
 
@@ -21,6 +24,9 @@ pub enum FieldKind {
     Program,
     Paths,
     Names,
+    Hosts,
+    /// Names, each with its hosts.
+    HostsByName,
 }
 
 pub(crate) trait Rule<Given> {
@@ -195,6 +201,73 @@ impl Rule<PathBuf> for Program {
         }
         std::path::absolute(&program)
             .map_err(|error| Error::invalid(format!("{name} is {program:?}: {error}.")))
+    }
+}
+
+pub(crate) struct Hosts;
+
+impl Rule<Vec<String>> for Hosts {
+    type Value = Vec<HostRule>;
+
+    fn kind(&self) -> FieldKind {
+        FieldKind::Hosts
+    }
+
+    fn check(&self, name: &str, entries: Vec<String>) -> Result<Vec<HostRule>> {
+        check_length(name, entries.len())?;
+        // The entry is not quoted back: by mistake it may be a secret, or a URL with a password.
+        let read = |(entry, number): (&String, usize)| {
+            let refuse =
+                |remedy| Error::invalid(format!("Host {number} of {name} is no host; {remedy}."));
+            entry
+                .trim()
+                .parse()
+                .map_err(|remedy: String| refuse(remedy))
+        };
+        entries.iter().zip(1..).map(read).collect()
+    }
+
+    fn restate(rules: &Vec<HostRule>) -> Vec<String> {
+        rules.iter().map(HostRule::to_string).collect()
+    }
+}
+
+pub(crate) struct HostsByVariable;
+
+impl Rule<BTreeMap<String, Vec<String>>> for HostsByVariable {
+    type Value = BTreeMap<String, Vec<HostRule>>;
+
+    fn kind(&self) -> FieldKind {
+        FieldKind::HostsByName
+    }
+
+    fn check(&self, name: &str, given: BTreeMap<String, Vec<String>>) -> Result<Self::Value> {
+        check_length(name, given.len())?;
+        VariableNames.check(name, given.keys().cloned().collect())?;
+        let read = |(variable, hosts): (String, Vec<String>)| match hosts.is_empty() {
+            true => Err(Error::invalid(format!(
+                "{name} has a variable with no host; give NAME=HOST, and never the value."
+            ))),
+            false => Ok((variable, Hosts.check(name, hosts)?)),
+        };
+        given.into_iter().map(read).collect()
+    }
+
+    fn restate(value: &Self::Value) -> BTreeMap<String, Vec<String>> {
+        let entries = value.iter();
+        entries
+            .map(|(name, hosts)| (name.clone(), Hosts::restate(hosts)))
+            .collect()
+    }
+}
+
+fn check_length(name: &str, length: usize) -> Result<()> {
+    const MOST: usize = 1000;
+    match length {
+        ..=MOST => Ok(()),
+        _ => Err(Error::limit(format!(
+            "{name} has {length} entries, and may have {MOST}."
+        ))),
     }
 }
 

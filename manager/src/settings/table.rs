@@ -10,11 +10,12 @@
 //! - `see`: a page of the docs.
 //! - `operator_only`: a session cannot set it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use cellkeep_kernel::Level;
 
-use super::choices::{OnTimeout, Sandbox};
+use super::choices::{NetworkMax, OnTimeout, Packages, Sandbox};
 use super::declare::settings;
 use super::rules::*;
 
@@ -44,7 +45,7 @@ settings! {
     /// Seconds from the interrupt to the kill
     interrupt_grace: f64 {
         rule: Seconds,
-        note: "Python 1, or 5 with no checkpoint; JavaScript 0.1",
+        note: "Python and bash 1, or 5 with no checkpoint; JavaScript 0.1",
     }
 
     /// Keep a checkpoint, so that variables survive a kill
@@ -86,8 +87,32 @@ settings! {
     /// Names of environment variables to pass on to cells
     env: Vec<String> { rule: VariableNames, default: Vec::new() }
 
-    /// Let cells use the network
+    /// Let cells use the host's whole network
     network: bool { rule: Switch, default: false }
+
+    /// Hosts that cells may reach: `host`, `*.host` or `host:port`
+    allow_hosts: Vec<String> { rule: Hosts, default: Vec::new(), see: "network.md" }
+
+    /// Variables whose values go to the given hosts alone, while cells hold stand-ins
+    secrets: BTreeMap<String, Vec<String>> {
+        rule: HostsByVariable,
+        default: BTreeMap::new(),
+        see: "network.md#secrets",
+    }
+
+    /// Whether cells may install from the user's package indexes
+    packages: Packages {
+        rule: Choice(&["allow", "ask", "deny"]),
+        default: Packages::Ask,
+        note: "`allow` with `network`",
+    }
+
+    /// The most of the network that a session may have
+    network_max: NetworkMax {
+        rule: Choice(&["none", "hosts", "all"]),
+        default: NetworkMax::All,
+        operator_only: true,
+    }
 
     /// The interpreter: CPython 3.10 or newer
     python: PathBuf {
@@ -96,9 +121,9 @@ settings! {
     }
 
     /// A kernel's memory in MiB
-    memory_mb: u64 { rule: Count(1, MOST_MB), note: "Python 4096; JavaScript 512" }
+    memory_mb: u64 { rule: Count(1, MOST_MB), note: "Python and bash 4096; JavaScript 512" }
 
-    /// A Python kernel's processes
+    /// A Python or bash kernel's processes
     max_processes: u32 { rule: Count(1, 1 << 22), default: 256 }
 
     /// MiB of a session's temporary files, a private workspace included

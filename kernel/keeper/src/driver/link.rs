@@ -33,8 +33,8 @@ pub struct Link {
 struct Incoming {
     frames: FrameReader,
     state: Stream,
-    awaits_descriptor: bool,
-    descriptor: Option<OwnedFd>,
+    takes_descriptors: bool,
+    descriptors: VecDeque<OwnedFd>,
 }
 
 #[derive(Default, PartialEq)]
@@ -63,14 +63,14 @@ impl Link {
         })
     }
 
-    /// For a trusted peer, whose first message may bring a descriptor.
-    pub fn awaiting_descriptor(mut self) -> Self {
-        self.incoming.awaits_descriptor = true;
+    /// For a trusted peer, whose messages may each bring a descriptor.
+    pub fn taking_descriptors(mut self) -> Self {
+        self.incoming.takes_descriptors = true;
         self
     }
 
     pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
-        self.incoming.descriptor.take()
+        self.incoming.descriptors.pop_front()
     }
 
     /// For a message that always fits in a frame.
@@ -104,9 +104,9 @@ impl Link {
             if self.incoming.state == Stream::Done {
                 return Poll::Pending;
             }
-            let read = |socket: BorrowedFd| match self.incoming.awaits_descriptor {
+            let read = |socket: BorrowedFd| match self.incoming.takes_descriptors {
                 // A descriptor cuts a read short, so more may be waiting.
-                true => self.incoming.read_first(socket) == 0,
+                true => self.incoming.read_with_descriptor(socket) == 0,
                 false => self.incoming.read(socket) < READ_BYTES,
             };
             ready!(self.socket.poll_ready(context, Interest::READABLE, read));
@@ -170,16 +170,15 @@ impl Incoming {
         self.take_in(read.map(|(bytes, _)| &*bytes))
     }
 
-    fn read_first(&mut self, socket: BorrowedFd) -> usize {
-        let mut buffer = [0; 256];
+    fn read_with_descriptor(&mut self, socket: BorrowedFd) -> usize {
+        let mut buffer = [0; 4096];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut attached = RecvAncillaryBuffer::new(&mut space);
         let slices = &mut [IoSliceMut::new(&mut buffer)];
         let read = recvmsg(socket, slices, &mut attached, RecvFlags::CMSG_CLOEXEC);
-        if let Some(RecvAncillaryMessage::ScmRights(mut rights)) = attached.drain().next() {
-            self.descriptor = rights.next();
+        if let Some(RecvAncillaryMessage::ScmRights(rights)) = attached.drain().next() {
+            self.descriptors.extend(rights);
         }
-        self.awaits_descriptor = read.is_err();
         self.take_in(read.map(|read| &buffer[..read.bytes]))
     }
 

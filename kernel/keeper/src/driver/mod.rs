@@ -1,6 +1,7 @@
 //! The task that owns one kernel's sockets and follows its cells.
 
 mod dialect;
+mod gateway_port;
 mod handle;
 mod host_pid;
 mod input;
@@ -33,6 +34,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep, sleep};
 
 pub use self::dialect::Dialect;
+use self::gateway_port::GatewayPort;
 use self::handle::ProcessKernel;
 use self::input::Input;
 use self::link::{Link, Received};
@@ -63,6 +65,9 @@ enum Command {
     },
     Census(oneshot::Sender<Census>),
     Sweep(oneshot::Sender<Result<usize, String>>),
+    /// These two come from the gateway.
+    Remark(String),
+    Socket(oneshot::Sender<OwnedFd>),
     /// The reply is dropped when all is gone.
     Shutdown(oneshot::Sender<()>),
 }
@@ -95,16 +100,23 @@ pub struct Program {
 pub async fn start(
     ends: Ends,
     spec: &KernelSpec,
-    program: Program,
+    mut program: Program,
 ) -> Result<Box<dyn Kernel>, StartError> {
     let (sender, commands) = mpsc::channel(QUEUED_COMMANDS);
     let (report, ready) = oneshot::channel();
+    let mut port = None;
+    if let Some(gateway) = spec.gateway.clone().filter(|it| it.needs_port()) {
+        let commands = sender.downgrade();
+        let opening = tokio::task::spawn_blocking(move || {
+            GatewayPort::open(gateway, &mut program.plan, commands).map(|it| (Some(it), program))
+        });
+        let opened = opening.await.unwrap_or_else(|error| Err(error.to_string()));
+        (port, program) = opened.map_err(StartError::Refused)?;
+    }
     let driver = Driver::new(ends, spec, program, commands, report);
-    tokio::spawn(
-        driver
-            .map_err(|error| StartError::Refused(error.to_string()))?
-            .serve(),
-    );
+    let mut driver = driver.map_err(|error| StartError::Refused(error.to_string()))?;
+    driver.gateway = port;
+    tokio::spawn(driver.serve());
     ready.await.unwrap_or(Err(StartError::NoKeeper))?;
     Ok(Box::new(ProcessKernel::new(sender)))
 }
@@ -128,6 +140,7 @@ struct Driver {
     keeper_pidfd: Option<OwnedFd>,
     kernel: Link,
     output: Output,
+    gateway: Option<GatewayPort>,
     phase: Phase,
     /// The latest cell, which may have ended.
     cell: Cell,
@@ -159,6 +172,7 @@ struct Cell {
     interrupter: Option<oneshot::Sender<Verdict>>,
     no_checkpoint: Option<String>,
     verdict: Option<Verdict>,
+    remarks: Vec<String>,
 }
 
 enum Event {
@@ -196,11 +210,12 @@ impl Driver {
         let start = ToKeeper::Start { plan, executable };
         let mut driver = Self {
             commands: Some(commands),
-            keeper: Link::new(ends.keeper)?.awaiting_descriptor(),
+            keeper: Link::new(ends.keeper)?.taking_descriptors(),
             keeper_lives: true,
             keeper_pidfd: None,
             kernel: Link::new(ends.kernel)?,
             output: Output::new(ends.output)?,
+            gateway: None,
             phase: Phase::Starting(report),
             cell: Cell::default(),
             skipped: 0,
@@ -325,6 +340,8 @@ impl Driver {
                 }
                 self.usage_replies.push_back(reply);
             }
+            Command::Remark(text) => self.remark_once(text),
+            Command::Socket(reply) => self.ask_for_socket(reply),
             Command::Shutdown(reply) => {
                 (self.commands, self.shutdown_reply) = (None, Some(reply));
                 self.shut_down();
@@ -413,6 +430,8 @@ impl Driver {
         match message {
             FromKeeper::Refused(why) => self.fail_to_start(StartError::Refused(why)),
             FromKeeper::Handle => self.keeper_pidfd = self.keeper.take_descriptor(),
+            FromKeeper::Listener => self.on_listener(),
+            FromKeeper::Socket { is_attached } => self.on_socket(is_attached),
             FromKeeper::Interrupted => self.on_interrupted(),
             FromKeeper::NotStarted => self.on_not_started(),
             FromKeeper::Swept { clean } => self.on_swept(clean),

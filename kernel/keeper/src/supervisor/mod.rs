@@ -15,10 +15,12 @@ mod waits;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use cellkeep_sandbox::Outline;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open, set_parent_process_death_signal};
 
@@ -86,6 +88,10 @@ fn start_kernel(
         return Err(io::Error::other("the keeper was given no plan"));
     };
     manager.hand_over_pidfd();
+    if let Some(port) = plan.gateway_port.filter(|_| outline.has_own_network()) {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+        manager.hand_over(&FromKeeper::Listener, listener.as_fd());
+    }
     let cage = plan.enter(outlined).map_err(io::Error::other)?;
     let progress_file = Progress::create()?;
     let (dump_reader, dump_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
@@ -150,11 +156,24 @@ impl Manager {
 
     /// Lets the manager end a keeper that does not obey. A host that forbids pidfds goes without.
     fn hand_over_pidfd(&self) {
-        if let Ok(pidfd) = pidfd_open(getpid(), PidfdFlags::empty())
-            && let Ok(frame) = wire::encode(&FromKeeper::Handle)
-        {
-            // The socket is still empty, so these few bytes go whole or not at all.
-            let _ = wire::send(self.socket.as_fd(), &frame, &[pidfd.as_fd()]);
+        if let Ok(pidfd) = pidfd_open(getpid(), PidfdFlags::empty()) {
+            self.hand_over(&FromKeeper::Handle, pidfd.as_fd());
+        }
+    }
+
+    /// So few bytes go whole or not at all. False if the socket is full.
+    fn hand_over(&self, message: &FromKeeper, descriptor: BorrowedFd) -> bool {
+        let send = |frame: Vec<u8>| wire::send(self.socket.as_fd(), &frame, &[descriptor]).is_ok();
+        wire::encode(message).is_ok_and(send)
+    }
+
+    /// A socket stays in the network in which it was made, whoever holds it.
+    fn hand_over_socket(&self) {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let made = socket_with(AddressFamily::INET, SocketType::STREAM, flags, None);
+        let message = |is_attached| FromKeeper::Socket { is_attached };
+        if !made.is_ok_and(|socket| self.hand_over(&message(true), socket.as_fd())) {
+            self.tell(&message(false));
         }
     }
 

@@ -121,6 +121,7 @@ impl<'a> Keeper<'a> {
                 self.signal_cell(self.progress.started.load(SeqCst), STACK_SIGNAL)
             }
             ToKeeper::DumpStack => self.manager.tell(&FromKeeper::Dump(self.dump_stack())),
+            ToKeeper::Socket => self.manager.hand_over_socket(),
             ToKeeper::Usage => self.manager.tell(&self.usage()),
             ToKeeper::Clear { cell } => self.manager.tell(&FromKeeper::Cleared(self.clear(cell))),
         }

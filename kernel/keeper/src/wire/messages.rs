@@ -56,6 +56,8 @@ pub enum ToKeeper {
     /// Have a signal handler write the stack, which needs no help from the interpreter.
     DumpStack,
     Usage,
+    /// Make a TCP socket in the kernel's network. Answered by `Socket`.
+    Socket,
     /// Kill the processes that cells up to this one left behind. Answered by `Cleared`.
     Clear {
         cell: u64,
@@ -67,6 +69,11 @@ pub enum FromKeeper {
     Refused(String),
     /// The keeper's own pidfd comes with it, before any kernel exists.
     Handle,
+    /// The gateway's port in the kernel's own network comes with it.
+    Listener,
+    Socket {
+        is_attached: bool,
+    },
     Interrupted,
     NotStarted,
     Swept {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from . import patches, sources, syscalls
@@ -29,6 +30,7 @@ def for_shell(shell: Shell) -> dict[str, Adapter]:
         "asyncio": lambda module: _asyncio(module, shell),
         "multiprocessing.context": _start_method,
         "multiprocessing.spawn": lambda module: _spawn(module, shell),
+        "aiohttp.client": _aiohttp,
         "matplotlib.backend_bases": lambda module: _matplotlib(module, shell),
         "matplotlib.figure": lambda module: _figure(module, shell),
         "plotly.io._renderers": lambda module: _plotly(module, shell),
@@ -99,6 +101,12 @@ def _socket(socket: Any) -> None:
     def _listen(original: Any, self: Any, *backlog: int) -> None:
         original(self, *backlog)
         self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+
+
+def _aiohttp(client: Any) -> None:
+    # Alone among the common clients, it ignores the proxy's variables unless it is told not to.
+    if "CELLKEEP_HOSTS" in os.environ:
+        client.ClientSession.__init__.__kwdefaults__["trust_env"] = True
 
 
 def _sqlite(dbapi: Any) -> None:

@@ -91,11 +91,27 @@ def _for_denial(error: BaseException, host: Host, confinement: str) -> str | Non
     no_name = isinstance(error, getattr(sys.modules.get("socket"), "gaierror", ()))
     no_socket = error.errno in _DENIED and _raised_by(error, "socket", "connect")
     if not host.network and (no_name or no_socket or error.errno in _UNREACHABLE):
-        return NETWORK_OFF
+        return _for_closed_network(error)
     # Only a network of the session's own has a localhost that is not the user's.
     if error.errno == errno.ECONNREFUSED and host.has_namespaces and not host.network:
         return NO_LISTENER
     return None
+
+
+def _for_closed_network(error: OSError) -> str:
+    listed = os.environ.get("CELLKEEP_HOSTS")
+    if not listed:
+        return NETWORK_OFF
+    # The error itself names no host, but the socket module's own functions have it at hand.
+    name, entry = "that address", error.__traceback__
+    while entry:
+        if entry.tb_frame.f_globals.get("__name__") == "socket":
+            name = str(entry.tb_frame.f_locals.get("host", name))[:253]
+        entry = entry.tb_next
+    return (
+        f"{name} cannot be reached by a socket of the cell's own. Only HTTP clients that use "
+        f"$HTTPS_PROXY get out, and only to `allowHosts`: {listed[:500]}."
+    )
 
 
 def _needs_strict(error: OSError) -> bool:

@@ -110,6 +110,8 @@ impl Judge {
             let number = libc::c_long::from(call.data.nr);
             if number == libc::SYS_connect {
                 self.connect_aside(call);
+            } else if number == libc::SYS_socket {
+                self.answer(&call, sockets::to_gateway(&self, &call));
             } else if let Some(flags_place) = place_in(OPENS, number) {
                 self.answer(&call, proc_files::judge(&self, &call, flags_place));
             } else if CHANGES_ATTRIBUTES.contains(&number) {

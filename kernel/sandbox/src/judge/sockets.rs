@@ -1,9 +1,10 @@
-//! Connects a kernel's sockets for it, to Unix sockets only where it may write.
+//! Connects a kernel's sockets for it, to Unix sockets only where it may write, and to its gateway.
 //!
 //! The call cannot simply go ahead once judged: another thread could change the address meanwhile.
 
 use std::ffi::OsStr;
 use std::io;
+use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -17,6 +18,18 @@ use super::{Call, Caller, Judge, Ruling, field};
 use crate::error::checked;
 use crate::paths::{own_path, within};
 
+/// Gives a new TCP socket that is connected to the gateway already.
+///
+/// Linux lets a socket that has once been connected neither listen nor connect again, unless
+/// `connect` resets it, which is judged. That holds only after a `connect` that waited.
+pub(super) fn to_gateway(judge: &Judge, call: &Call) -> io::Result<Ruling> {
+    let port = judge.plan.only_port().ok_or(Errno::ACCESS)?;
+    let flags = OFlags::from_bits_retain(call.data.args[1] as u32);
+    let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    stream.set_nonblocking(flags.contains(OFlags::NONBLOCK))?;
+    Ok(Ruling::Opened(stream.into(), flags & OFlags::CLOEXEC))
+}
+
 pub(super) fn connect(judge: &Judge, call: &Call) -> io::Result<Ruling> {
     let [descriptor, pointer, length, ..] = call.data.args;
     let mut address = [0; size_of::<libc::sockaddr_storage>()];
@@ -25,7 +38,15 @@ pub(super) fn connect(judge: &Judge, call: &Call) -> io::Result<Ruling> {
     let caller = Caller { thread: call.pid };
     caller.read(pointer, address)?;
     let (family, rest) = address.split_first_chunk().ok_or(Errno::INVAL)?;
-    let path_target = (u16::from_ne_bytes(*family) == libc::AF_UNIX as u16)
+    let family = i32::from(u16::from_ne_bytes(*family));
+    if let Some(port) = judge.plan.only_port().filter(|_| family != libc::AF_UNIX) {
+        let gateway = [&port.to_be_bytes()[..], &Ipv4Addr::LOCALHOST.octets()].concat();
+        let is_gateway = family == libc::AF_INET && rest.starts_with(&gateway);
+        return is_gateway
+            .then_some(Ruling::Done)
+            .ok_or(Errno::ACCESS.into());
+    }
+    let path_target = (family == libc::AF_UNIX)
         .then(|| allowed_socket(judge, caller, rest))
         .transpose()?;
 

@@ -102,6 +102,14 @@ fn describe(event: Event) -> Option<String> {
             format!("detach run={run_id} session={session:?}")
         }
         EventKind::CellEnd { cell, .. } => format!("end    {}", end_log::line(&cell)),
+        EventKind::Network {
+            host,
+            port,
+            allowed,
+            ..
+        } => {
+            format!("net    session={session:?} host={host} port={port} allowed={allowed}")
+        }
         _ => return None,
     };
     let seconds = event.timestamp / 1000;
