@@ -52,12 +52,13 @@ def test_no_socket_gets_past_the_gateway(manager, web, sandbox):
     listed = web()
     manager.open(sandbox=sandbox, allowHosts=[listed.host])
     manager.py(f"import ctypes, socket; there = ('127.0.0.1', {listed.port})")
+    manager.py("libc = ctypes.CDLL(None)")
     request = "b'GET / HTTP/1.0\\r\\n\\r\\n'"
     for code in [
         "socket.create_connection(there)",
         f"socket.socket().sendto({request}, socket.MSG_FASTOPEN, there)",
         "socket.socket(socket.AF_INET6).connect(('::ffff:127.0.0.1', there[1]))",
-        "s = socket.socket(); ctypes.CDLL(None).connect(s.fileno(), bytes(16), 16); s.connect(there)",
+        "s = socket.socket(); libc.connect(s.fileno(), bytes(16), 16); s.connect(there)",
         "s = socket.socket(type=socket.SOCK_DGRAM); s.connect(there); s.send(b'x'); s.recv(1)",
     ]:
         cell = manager.py(code)

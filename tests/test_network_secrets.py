@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from pathlib import Path
 
 import cellkeep
@@ -34,7 +35,7 @@ def start(serve, trusting):
 def answer(manager, code):
     cell = manager.py(f"import json; print(json.dumps({code}))")
     assert cell["state"] == "completed", cell
-    return json.loads(cell["output"].splitlines()[-1])
+    return json.loads(re.sub(r"\[cellkeep: .*\n", "", cell["output"]))
 
 
 @levels

@@ -63,6 +63,18 @@ impl Replacer {
         }
     }
 
+    /// Also replaces the text where it is escaped for JSON or a URL.
+    fn add_spellings(&mut self, from: &str, to: &[u8]) {
+        let json = serde_json::Value::from(from).to_string();
+        let json = &json[1..json.len() - 1];
+        let in_url = utf8_percent_encode(from, ESCAPED).to_string();
+        // Python's `quote` leaves slashes, and PHP's JSON escapes them.
+        let others = [in_url.replace("%2F", "/"), json.replace('/', "\\/")];
+        for spelling in [from, json, &in_url, &others[0], &others[1]] {
+            self.add(spelling, to);
+        }
+    }
+
     /// Gives all that can no longer be part of a match, so a live stream is not held up.
     pub fn feed(&mut self, piece: &[u8]) -> Vec<u8> {
         let text = [&std::mem::take(&mut self.held), piece].concat();
@@ -115,12 +127,7 @@ pub fn reveal(secrets: &[&Secret], headers: &mut HeaderMap) -> (bool, Replacer) 
     } in secrets
     {
         outward.add(&**stand_in, &**value);
-        let json = serde_json::Value::from(&**value).to_string();
-        let json = &json[1..json.len() - 1];
-        let in_url = utf8_percent_encode(value, ESCAPED).to_string();
-        for spelling in [value, json, &json.replace('/', "\\/"), &in_url] {
-            inward.add(spelling, &**stand_in);
-        }
+        inward.add_spellings(value, stand_in.as_bytes());
     }
     let mut had_any = false;
     for header in headers.values_mut() {
@@ -130,7 +137,7 @@ pub fn reveal(secrets: &[&Secret], headers: &mut HeaderMap) -> (bool, Replacer) 
         let real = match basic.map(|coded| (coded, BASE64_STANDARD.decode(coded))) {
             Some((coded, Ok(plain))) if outward.whole(&plain) != plain => {
                 let real = BASE64_STANDARD.encode(outward.whole(&plain));
-                inward.add(&*real, coded);
+                inward.add_spellings(&real, coded);
                 format!("Basic {real}").into()
             }
             _ => outward.whole(given),
