@@ -1,4 +1,4 @@
-//! Fetches the JavaScript engine, checks it, and embeds it with the prelude.
+//! Fetches the JavaScript engine and its web streams, checks them, and embeds them with the prelude.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -11,18 +11,34 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 use wasmparser::{ConstExpr, DataKind, Dylink0Subsection, KnownCustom, Operator, Parser, Payload};
 
+struct Package {
+    name: &'static str,
+    version: &'static str,
+    sha256: &'static str,
+    /// Names a copy of the tarball, for a build without the network.
+    offline_variable: &'static str,
+}
+
 /// src/engine/heap.rs describes this very build: check it against any other.
-const PACKAGE: &str = "quickjs-wasi@3.7.1";
-const TARBALL: &str = "quickjs-wasi-3.7.1.tgz";
-const SHA256: &str = "8c3aaf3e2ec0caaa6c025631dbb1454217454ce82ec5b196520adc00ddfb9156";
-const OFFLINE_VARIABLE: &str = "QUICKJS_WASI_TARBALL";
+const ENGINE: Package = Package {
+    name: "quickjs-wasi",
+    version: "3.7.1",
+    sha256: "8c3aaf3e2ec0caaa6c025631dbb1454217454ce82ec5b196520adc00ddfb9156",
+    offline_variable: "QUICKJS_WASI_TARBALL",
+};
+/// prelude/web/streams.js lists the globals that this version names.
+const STREAMS: Package = Package {
+    name: "web-streams-polyfill",
+    version: "4.5.1",
+    sha256: "5d7862804fd5a3e018a84b78631159368ecdd683c71725a02758cfed3f827a03",
+    offline_variable: "WEB_STREAMS_POLYFILL_TARBALL",
+};
 const EXTENSIONS: [&str; 4] = ["url", "encoding", "headers", "crypto"];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-changed=prelude");
-    println!("cargo::rerun-if-env-changed={OFFLINE_VARIABLE}");
     match build() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -34,7 +50,7 @@ fn main() -> ExitCode {
 
 fn build() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let files = unpack(&fetch(&out)?)?;
+    let files = unpack(&fetch(&ENGINE, &out)?)?;
 
     let main = embed_part(&out, "quickjs", &files["package/quickjs.wasm"])?;
     let mut code = format!("pub(super) static MAIN: Part = {main};\n");
@@ -45,7 +61,13 @@ fn build() -> Result<()> {
     }
     fs::write(out.join("engine.rs"), code + "];\n")?;
 
-    let mut code = "static PRELUDE: &[(&str, &str)] = &[\n".to_owned();
+    let streams = out.join("streams.js");
+    fs::write(
+        &streams,
+        &unpack(&fetch(&STREAMS, &out)?)?["package/dist/ponyfill.js"],
+    )?;
+    let mut code = format!("static STREAMS: &str = include_str!({streams:?});\n");
+    code += "static PRELUDE: &[(&str, &str)] = &[\n";
     let prelude = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("prelude");
     for path in scripts(&prelude)? {
         let name = path.strip_prefix(&prelude)?;
@@ -54,16 +76,24 @@ fn build() -> Result<()> {
     Ok(fs::write(out.join("prelude.rs"), code + "];\n")?)
 }
 
-fn fetch(out: &Path) -> Result<Vec<u8>> {
-    if let Some(path) = env::var_os(OFFLINE_VARIABLE) {
-        return read_checked(Path::new(&path));
+fn fetch(package: &Package, out: &Path) -> Result<Vec<u8>> {
+    let Package {
+        name,
+        version,
+        offline_variable,
+        ..
+    } = package;
+    let (pinned, tarball) = (format!("{name}@{version}"), format!("{name}-{version}.tgz"));
+    println!("cargo::rerun-if-env-changed={offline_variable}");
+    if let Some(path) = env::var_os(offline_variable) {
+        return read_checked(package, Path::new(&path));
     }
-    if let Ok(earlier) = read_checked(&out.join(TARBALL)) {
+    if let Ok(earlier) = read_checked(package, &out.join(&tarball)) {
         return Ok(earlier);
     }
-    let offline = format!("set {OFFLINE_VARIABLE} to the absolute path of a copy of {TARBALL}");
+    let offline = format!("set {offline_variable} to the absolute path of a copy of {tarball}");
     let packed = Command::new("npm")
-        .args(["pack", PACKAGE, "--ignore-scripts", "--loglevel=error"])
+        .args(["pack", &pinned, "--ignore-scripts", "--loglevel=error"])
         .current_dir(out)
         .output()
         .map_err(|error| match error.kind() {
@@ -76,23 +106,29 @@ fn fetch(out: &Path) -> Result<Vec<u8>> {
     if !packed.status.success() {
         let said = String::from_utf8_lossy(&packed.stderr);
         return Err(format!(
-            "`npm pack {PACKAGE}` failed. Check the network, or {offline}. npm said:\n{said}"
+            "`npm pack {pinned}` failed. Check the network, or {offline}. npm said:\n{said}"
         )
         .into());
     }
-    read_checked(&out.join(TARBALL))
+    read_checked(package, &out.join(&tarball))
 }
 
-fn read_checked(path: &Path) -> Result<Vec<u8>> {
-    let remedy = format!("Get the file with `npm pack {PACKAGE}`.");
+fn read_checked(package: &Package, path: &Path) -> Result<Vec<u8>> {
+    let Package {
+        name,
+        version,
+        sha256,
+        ..
+    } = package;
+    let remedy = format!("Get the file with `npm pack {name}@{version}`.");
     let bytes =
         fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}. {remedy}"))?;
     let found: String = Sha256::digest(&bytes)
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
-    if found != SHA256 {
-        return Err(format!("{path:?} has SHA-256 {found}, not {SHA256}. {remedy}").into());
+    if found != *sha256 {
+        return Err(format!("{path:?} has SHA-256 {found}, not {sha256}. {remedy}").into());
     }
     Ok(bytes)
 }

@@ -8,6 +8,10 @@ import "./locale/numbers.js";
 import { structuredClone } from "./web/clone.js";
 import { TextDecoder } from "./web/encoding.js";
 import { AbortController, AbortSignal, CustomEvent, Event, EventTarget } from "./web/events.js";
+import { fetch } from "./web/fetch.js";
+import { Request } from "./web/request.js";
+import { Response } from "./web/response.js";
+import "./web/streams.js";
 import { URLSearchParams } from "./web/url.js";
 
 install(global, {
@@ -16,9 +20,12 @@ install(global, {
   CustomEvent,
   Event,
   EventTarget,
+  Request,
+  Response,
   TextDecoder,
   URLSearchParams,
   console,
+  fetch,
   global,
   structuredClone,
 });

@@ -24,6 +24,12 @@
  * @property {() => number} parallelWidth
  * @property {() => string} tools The host tools, as JSON.
  * @property {(name: string, json: string, settle: (succeeded: boolean, answer: string) => void) => void} callTool
+ * @property {(head: string, body: Uint8Array, settle: (succeeded: boolean, answer: string) => void) => number} sendRequest
+ *   One hop. Both heads are JSON. Gives the request's id.
+ * @property {(id: number, settle: (succeeded: boolean, answer: any) => void) => void} readResponse Answers with the body's
+ *   next chunk, or with undefined at its end. One read at a time.
+ * @property {(id: number) => void} closeRequest Cancels it. What waits for it is never called.
+ * @property {(parameters: string) => Function} compileStreams The library of web streams, as a function's body.
  * @property {object} entries What the host calls in turn.
  */
 

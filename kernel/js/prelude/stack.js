@@ -24,10 +24,6 @@ const NO_COMMONJS = "Declarations stay for later cells without being exported; a
 const ADVICE = table()
   .set("require", `Use import, as in import { x } from './x.mjs'. There are no Node modules. ${FILES}`)
   .set(
-    "fetch",
-    "JavaScript cells have no network. Use a host tool (tool_schema() lists them), or a Python cell if the session has network access; use await read(path) for files",
-  )
-  .set(
     "process",
     "Use env(name) for the environment, console.log for output, performance.now() for time and return to end the cell",
   )

@@ -11,20 +11,21 @@ use wasmtime::{Result, bail};
 use crate::engine::{Completion, Frame, Owner, PromiseState, Value};
 use crate::host::Js;
 use crate::host::interrupt_state::Killed;
+use crate::host::pending_calls::{Answer, Reply, Waiter};
 use crate::prelude::Entries;
 use crate::threads::cell_control::CellControl;
-use crate::{rewrite, tool_calls, traceback};
+use crate::{requests, rewrite, tool_calls, traceback};
 
 /// A rejection may get its handler after an `await`, so strays are reported when the cell ends,
 /// or when this many have piled up.
 const STRAY_BATCH: usize = 100;
-/// How long a cell that has its result waits for tool calls that are still open.
-const TOOL_LINGER: Duration = Duration::from_secs(1);
+/// How long a cell that has its result waits for tool calls and requests that are still open.
+const LINGER: Duration = Duration::from_secs(1);
 /// When a stopped cell has queued more jobs than can be dropped in this time, it is rolled back.
 const WIND_DOWN_PATIENCE: Duration = Duration::from_secs(2);
 const CUT_MARK: &str = "… [cut]";
-const DEADLOCK: &str = "the cell awaits a promise that nothing can settle: no timer or tool call \
-                        is pending. Variables are kept.";
+const DEADLOCK: &str = "the cell awaits a promise that nothing can settle: no timer, request or \
+                        tool call is pending. Variables are kept.";
 
 /// Why the event loop leaves a cell early.
 enum Halt {
@@ -118,42 +119,53 @@ impl<'a> EventLoop<'a> {
             }
         };
         self.run_jobs()?;
-        self.finish_tool_calls()?;
+        self.finish_calls()?;
         self.report_strays()?;
-        self.note_pending_timers();
+        self.note_pending_work();
         Ok(ending)
     }
 
     /// Node would wait for them, so without a word their work would seem to be lost.
-    fn note_pending_timers(&mut self) {
+    fn note_pending_work(&mut self) {
+        let requests = self.own_requests().count();
         let host = self.js.host();
-        let pending = host.handles.timers.referenced_by(self.owner);
-        if pending > 0 {
-            let note =
-                format!("[timers left pending, which fire only during a later cell: {pending}]\n");
-            host.print(note.as_bytes());
+        let timers = host.handles.timers.referenced_by(self.owner);
+        for (count, what) in [
+            (requests, "requests left pending, which go on"),
+            (timers, "timers left pending, which fire"),
+        ] {
+            if count > 0 {
+                host.print(format!("[{what} only during a later cell: {count}]\n").as_bytes());
+            }
         }
     }
 
+    fn own_requests(&mut self) -> impl Iterator<Item = Owner> {
+        let owner = self.owner;
+        (self.js.host().handles.requests.owners()).filter(move |it| *it == owner)
+    }
+
     /// A forgotten `await` should not cost a quick call, nor a lost race hold the cell for long.
-    fn finish_tool_calls(&mut self) -> Step<()> {
-        let deadline = Instant::now() + TOOL_LINGER;
+    fn finish_calls(&mut self) -> Step<()> {
+        let deadline = Instant::now() + LINGER;
         let waker = Waker::from(self.control.clone());
-        while !self.js.host().handles.tool_calls.is_empty() {
+        while !self.js.host().handles.tool_calls.is_empty() || self.own_requests().next().is_some()
+        {
             self.check_stop()?;
             if Instant::now() >= deadline {
-                let host = self.js.host();
-                let open = host.handles.tool_calls.len();
-                let note = format!(
-                    "[host tool calls cancelled, as the cell did not await them: {open}]\n"
-                );
-                host.print(note.as_bytes());
-                self.held.extend(tool_calls::cancel_all(host));
                 break;
             }
-            if !self.deliver_answer(&waker)? {
+            if !self.deliver_answers(&waker)? {
                 self.sleep(Some(deadline));
             }
+        }
+        let host = self.js.host();
+        let open = host.handles.tool_calls.len();
+        if open > 0 {
+            let note =
+                format!("[host tool calls cancelled, as the cell did not await them: {open}]\n");
+            host.print(note.as_bytes());
+            self.held.extend(tool_calls::cancel_all(host));
         }
         Ok(())
     }
@@ -211,13 +223,14 @@ impl<'a> EventLoop<'a> {
                 self.report_strays()?;
                 continue;
             }
-            // Neither kind of event may starve the other.
-            if self.deliver_answer(&waker)? | self.fire_timer(Instant::now())? {
+            // No kind of event may starve another.
+            if self.deliver_answers(&waker)? | self.fire_timer(Instant::now())? {
                 continue;
             }
             let handles = &self.js.host().handles;
             let next_timer = handles.timers.next_due();
-            if next_timer.is_none() && handles.tool_calls.is_empty() {
+            if next_timer.is_none() && handles.tool_calls.is_empty() && handles.requests.is_empty()
+            {
                 return Ok(None);
             }
             self.sleep(next_timer);
@@ -238,19 +251,31 @@ impl<'a> EventLoop<'a> {
         self.run_jobs().map(|()| true)
     }
 
-    fn deliver_answer(&mut self, waker: &Waker) -> Step<bool> {
-        let Some((call, answer)) = tool_calls::take_answered(&mut self.js, waker)? else {
-            return Ok(false);
-        };
-        let succeeded = Value::bool(answer.is_ok());
-        let text = (self.js).new_string(&answer.map_or_else(|it| it, |json| json.to_string()))?;
-        self.js.host().handles.timers.start_task();
-        let result = self.run_as(call.owner, |js| js.call(call.settle, &[succeeded, text]))?;
-        for value in call.values().into_iter().chain([text]) {
-            self.js.free(value)?;
+    /// Delivers at most one from a host tool and one from the network.
+    fn deliver_answers(&mut self, waker: &Waker) -> Step<bool> {
+        let mut delivered = false;
+        for take in [tool_calls::take_answered, requests::take_answered] {
+            if let Some((waiter, answer)) = take(&mut self.js, waker)? {
+                self.deliver(waiter, answer)?;
+                delivered = true;
+            }
         }
+        Ok(delivered)
+    }
+
+    fn deliver(&mut self, Waiter { settle, owner }: Waiter, answer: Answer) -> Step<()> {
+        let succeeded = Value::bool(answer.is_ok());
+        let reply = match answer {
+            Ok(Reply::Text(text)) | Err(text) => self.js.new_string(&text)?,
+            Ok(Reply::Bytes(bytes)) => self.js.new_bytes(&bytes)?,
+            Ok(Reply::End) => Value::UNDEFINED,
+        };
+        self.js.host().handles.timers.start_task();
+        let result = self.run_as(owner, |js| js.call(settle, &[succeeded, reply]))?;
+        self.js.free(settle)?;
+        self.js.free(reply)?;
         self.end_task(result)?;
-        self.run_jobs().map(|()| true)
+        self.run_jobs()
     }
 
     /// Drains the microtask queue.

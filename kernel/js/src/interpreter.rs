@@ -16,7 +16,7 @@ use crate::host::session::Session;
 use crate::host::{Cell, Handles, Host, Js};
 use crate::prelude::{self, Entries};
 use crate::threads::cell_control::CellControl;
-use crate::{tool_calls, traceback};
+use crate::{requests, tool_calls, traceback};
 
 const KEPT: &str = "Variables are kept, with whatever the cell had changed. Its timers and \
                     pending promises were cancelled.";
@@ -232,7 +232,8 @@ impl Interpreter {
                 host.memory.max_bytes = None;
                 let store = self.engine.instantiate(host, Some(&saved.memory));
                 let mut store = store.map_err(|error| format!("restoring it failed: {error}"))?;
-                cancel_ended_work(&mut store).map_err(|error| error.to_string())?;
+                // Requests have moved on since the checkpoint, and no body may go on with a gap.
+                cancel_ended_work(&mut store, |_, _| true).map_err(|error| error.to_string())?;
                 Ok(store)
             });
         match restored {
@@ -256,7 +257,7 @@ impl Interpreter {
             self.is_saved_stale = true;
             store.data_mut().ended.insert(self.owner);
             self.verdict.note.get_or_insert_with(|| KEPT.to_owned());
-            if let Err(trap) = cancel_ended_work(store) {
+            if let Err(trap) = cancel_ended_work(store, Host::has_ended) {
                 self.store = None;
                 let note = format!("The JavaScript engine crashed: {trap}. {LOST}");
                 self.verdict = Verdict::new(KernelState::Lost, note);
@@ -266,9 +267,13 @@ impl Interpreter {
     }
 }
 
-fn cancel_ended_work(store: &mut Store<Host>) -> Result<()> {
+fn cancel_ended_work(
+    store: &mut Store<Host>,
+    loses_requests: fn(&Host, Owner) -> bool,
+) -> Result<()> {
     let host = store.data_mut();
     let mut values = tool_calls::cancel_all(host);
+    values.extend(requests::cancel(host, loses_requests));
     values.extend((host.handles.timers).clear_all_of(|owner| host.ended.contains(&owner)));
     let mut js = Js::of(store);
     values.into_iter().try_for_each(|value| js.free(value))

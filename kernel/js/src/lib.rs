@@ -4,7 +4,8 @@
 //! in `callbacks` and `engine::system`.
 //!
 //! Each module imports only those before it in this order: `rewrite`, `engine`, `threads`, `host`,
-//! `prelude`, `tool_calls`, `traceback`, `callbacks`, `event_loop`, `interpreter`, `kernel`.
+//! `prelude`, `tool_calls`, `requests`, `traceback`, `callbacks`, `event_loop`, `interpreter`,
+//! `kernel`.
 
 mod callbacks;
 mod engine;
@@ -13,6 +14,7 @@ mod host;
 mod interpreter;
 mod kernel;
 mod prelude;
+mod requests;
 mod rewrite;
 mod threads;
 mod tool_calls;

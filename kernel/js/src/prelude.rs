@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use wasmtime::{Result, bail, format_err};
 
-use crate::engine::{PromiseState, Value};
+use crate::engine::{Completion, PromiseState, Value};
 use crate::host::Js;
 
 include!(concat!(env!("OUT_DIR"), "/prelude.rs"));
@@ -58,6 +58,13 @@ pub(crate) fn install(js: &mut Js<'_>, native: Value) -> Result<Entries> {
         report: js.get(entries, "report")?,
         close_groups: js.get(entries, "closeGroups")?,
     })
+}
+
+/// The library of web streams, as a function of `parameters`. Few kernels need it, so it is not in
+/// the image.
+pub(crate) fn compile_streams(js: &mut Js<'_>, parameters: &str) -> Result<Completion> {
+    let source = format!("(function ({parameters}) {{{STREAMS}\n}})");
+    js.eval_script(&source, &format!("{SCHEME}web-streams-polyfill"))
 }
 
 /// The prelude's modules import each other by relative path.

@@ -4,11 +4,11 @@ use std::task::{Context, Poll, Waker};
 
 use cellkeep_kernel::limits::{OPEN_TOOL_CALLS, TOOL_ARGUMENT_BYTES};
 use cellkeep_kernel::{BoxFuture, JsonText};
-use futures::{FutureExt, StreamExt, future};
+use futures::{FutureExt, StreamExt, TryFutureExt, future};
 use wasmtime::Result;
 
 use crate::engine::Value;
-use crate::host::pending_calls::{Answer, Started, ToolCall};
+use crate::host::pending_calls::{Answer, Reply, Started, ToolCall, Waiter};
 use crate::host::{Host, Js};
 
 const NAME_BYTES: usize = 1024;
@@ -54,15 +54,17 @@ fn start(
     let sink = &host.cell.as_ref()?.sink;
     sink.set_computing(true);
     Some(match JsonText::new(json) {
-        Ok(arguments) => Ok(sink.call_tool(name, arguments)),
+        Ok(arguments) => Ok((sink.call_tool(name, arguments))
+            .map_ok(|json| Reply::Text(json.to_string()))
+            .boxed()),
         Err(error) => Err(format!(
             "The arguments of tool.{name} are not JSON: {error}"
         )),
     })
 }
 
-/// A call that has its answer, with its references. Otherwise `waker` hears of the next one.
-pub(crate) fn take_answered(js: &mut Js<'_>, waker: &Waker) -> Result<Option<(ToolCall, Answer)>> {
+/// A waiter and the answer that has come for it. Otherwise `waker` hears of the next one.
+pub(crate) fn take_answered(js: &mut Js<'_>, waker: &Waker) -> Result<Option<(Waiter, Answer)>> {
     if js.host().handles.tool_calls.is_empty() {
         return Ok(None);
     }
@@ -73,14 +75,19 @@ pub(crate) fn take_answered(js: &mut Js<'_>, waker: &Waker) -> Result<Option<(To
     else {
         return Ok(None);
     };
-    Ok((host.handles.tool_calls.remove(&id)).map(|call| (call, answer)))
+    let Some(call) = host.handles.tool_calls.remove(&id) else {
+        return Ok(None);
+    };
+    js.free(call.name)?;
+    js.free(call.arguments)?;
+    Ok(Some((call.waiter, answer)))
 }
 
 /// Cancels every call. Those of ended cells are forgotten, and their references returned; the
 /// others reject when a later cell runs the event loop.
 pub(crate) fn cancel_all(host: &mut Host) -> Vec<Value> {
     let calls = &mut host.handles.tool_calls;
-    let forgotten = calls.extract_if(.., |_, call| host.ended.contains(&call.owner));
+    let forgotten = calls.extract_if(.., |_, call| host.ended.contains(&call.waiter.owner));
     let values = forgotten.flat_map(|(_, call)| call.values()).collect();
     host.open_calls.waiting.clear();
     host.open_calls.started.clear();

@@ -1,5 +1,6 @@
 //! The host's functions that the prelude calls; prelude/native.js gives their types.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::time::Duration;
 
@@ -9,11 +10,12 @@ use wasmtime::{Caller, Result, format_err};
 
 use crate::engine::{AllocationFailed, Completion, PromiseState, Value};
 use crate::host::file_errors::{Failure, decode};
-use crate::host::pending_calls::ToolCall;
+use crate::host::open_requests::Unsent;
+use crate::host::pending_calls::{ToolCall, Waiter};
 use crate::host::session::Session;
 use crate::host::timers::Timer;
 use crate::host::{Host, Js};
-use crate::{tool_calls, traceback};
+use crate::{prelude, requests, tool_calls, traceback};
 
 const ARITY: usize = 4;
 /// Longer than any path that the system takes, so a cut path is refused.
@@ -45,6 +47,10 @@ const NATIVES: &[(&str, Native)] = &[
     ("parallelWidth", parallel_width),
     ("tools", list_tools),
     ("callTool", call_tool),
+    ("sendRequest", send_request),
+    ("readResponse", read_response),
+    ("closeRequest", close_request),
+    ("compileStreams", compile_streams),
 ];
 
 /// Leaves the object of all natives in a global, which the prelude takes away.
@@ -294,7 +300,10 @@ fn write_file(js: &mut Js<'_>, [path, text, append, _]: [Value; ARITY]) -> Resul
 }
 
 fn environment(js: &mut Js<'_>, _: [Value; ARITY]) -> Result<Completion> {
-    let json = serde_json::to_string(&cellkeep_sandbox::environment(&session(js)?.spec.policy))?;
+    let spec = &session(js)?.spec;
+    let mut variables = BTreeMap::from_iter(cellkeep_sandbox::environment(&spec.policy));
+    variables.extend(spec.gateway.iter().flat_map(|gateway| gateway.stand_ins()));
+    let json = serde_json::to_string(&Vec::from_iter(variables))?;
     js.new_string(&json).map(Ok)
 }
 
@@ -313,8 +322,41 @@ fn call_tool(js: &mut Js<'_>, [name, arguments, settle, _]: [Value; ARITY]) -> R
     let call = ToolCall {
         name: js.duplicate(name),
         arguments: js.duplicate(arguments),
-        settle: js.duplicate(settle),
-        owner: js.host().owner,
+        waiter: waiter(js, settle),
     };
     tool_calls::call(js, call).and(NOTHING)
+}
+
+fn waiter(js: &mut Js<'_>, settle: Value) -> Waiter {
+    Waiter {
+        settle: js.duplicate(settle),
+        owner: js.host().owner,
+    }
+}
+
+fn send_request(js: &mut Js<'_>, [head, body, settle, _]: [Value; ARITY]) -> Result<Completion> {
+    let request = Unsent {
+        head: js.duplicate(head),
+        body: js.duplicate(body),
+        waiter: waiter(js, settle),
+    };
+    requests::send(js, request).map(|id| Ok(Value::int(id)))
+}
+
+fn read_response(js: &mut Js<'_>, [id, settle, ..]: [Value; ARITY]) -> Result<Completion> {
+    let waiter = waiter(js, settle);
+    requests::read(js.host(), id.as_int().unwrap_or(0), waiter);
+    NOTHING
+}
+
+fn close_request(js: &mut Js<'_>, [id, ..]: [Value; ARITY]) -> Result<Completion> {
+    for value in requests::close(js.host(), id.as_int().unwrap_or(0)) {
+        js.free(value)?;
+    }
+    NOTHING
+}
+
+fn compile_streams(js: &mut Js<'_>, [parameters, ..]: [Value; ARITY]) -> Result<Completion> {
+    let parameters = js.text(parameters, 1024)?.unwrap_or_default();
+    prelude::compile_streams(js, &parameters)
 }

@@ -76,6 +76,8 @@ exports! {
     new_object = "JS_NewObject": u32 => u64;
     new_error = "JS_NewError": u32 => u64;
     new_string = "JS_NewStringLen": (u32, u32, u32) => u64;
+    new_bytes = "JS_NewUint8ArrayCopy": (u32, u32, u32) => u64;
+    find_bytes = "JS_GetUint8Array": (u32, u32, u64) => u32;
     new_function = "JS_NewCFunction2": (u32, u32, u32, u32, u32, u32) => u64;
     duplicate_c_string = "js_strdup": (u32, u32) => u32;
     to_c_string = "JS_ToCStringLen2": (u32, u32, u64, u32) => u32;
@@ -220,6 +222,10 @@ impl<'a, H: HostState> Js<'a, H> {
         self.discard(spare).map(|()| kept)
     }
 
+    pub fn eval_script(&mut self, source: &str, file: &str) -> Result<Completion> {
+        self.eval(source, file, 0)
+    }
+
     pub fn eval_module(&mut self, source: &str, file: &str) -> Result<Completion> {
         self.eval(source, file, EVAL_MODULE)
     }
@@ -291,6 +297,27 @@ impl<'a, H: HostState> Js<'a, H> {
             bail!(AllocationFailed);
         }
         Ok(Value(string))
+    }
+
+    /// A `Uint8Array` with a copy of `bytes`.
+    pub fn new_bytes(&mut self, bytes: &[u8]) -> Result<Value> {
+        let array = self.lend(bytes, |js, address| {
+            in_context!(js.new_bytes(address, bytes.len() as u32))
+        })?;
+        if array == Value::EXCEPTION.0 {
+            bail!(AllocationFailed);
+        }
+        Ok(Value(array))
+    }
+
+    /// What a `Uint8Array` holds; `None` for any other value.
+    pub fn copy_bytes(&mut self, array: Value) -> Result<Option<Vec<u8>>> {
+        let address = in_context!(self.find_bytes(self.api.scratch, array.0))?;
+        if address == 0 {
+            return self.clear_exception().map(|()| None);
+        }
+        let len = heap::word(self.memory(), self.api.scratch).unwrap_or(0);
+        Ok(Some(self.bytes_mut(address, len)?.to_vec()))
     }
 
     /// Throws the engine's own error for a failed allocation.

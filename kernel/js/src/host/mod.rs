@@ -7,6 +7,7 @@ pub(crate) mod interrupt_state;
 pub(crate) mod memory_limit;
 pub(crate) mod module_resolver;
 pub(crate) mod module_versions;
+pub(crate) mod open_requests;
 pub(crate) mod pending_calls;
 pub(crate) mod rejections;
 pub(crate) mod session;
@@ -25,6 +26,7 @@ use interrupt_state::InterruptState;
 use memory_limit::MemoryLimit;
 use module_resolver::Resolver;
 use module_versions::Modules;
+use open_requests::{OpenRequests, RequestWaits};
 use pending_calls::{OpenCalls, ToolCalls};
 use rejections::Rejections;
 use session::Session;
@@ -45,6 +47,7 @@ pub(crate) struct Host {
     /// Cells whose timers and continuations must never run.
     pub ended: HashSet<Owner>,
     pub open_calls: OpenCalls,
+    pub open_requests: OpenRequests,
     pub sources: Sources,
     pub memory: MemoryLimit,
 }
@@ -54,6 +57,7 @@ pub(crate) struct Host {
 pub(crate) struct Handles {
     pub timers: Timers,
     pub tool_calls: ToolCalls,
+    pub requests: RequestWaits,
     pub rejections: Rejections,
     pub modules: Modules,
 }

@@ -4,14 +4,28 @@ use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use cellkeep_kernel::BoxFuture;
 use futures::FutureExt;
 use futures::stream::FuturesUnordered;
 
 use crate::engine::{Owner, Value};
 
-/// The tool's result, or the message of a `ToolError`.
-pub(crate) type Answer = Result<serde_json::Value, String>;
+/// What a promise has waited for, or the message of its error.
+pub(crate) type Answer = Result<Reply, String>;
+
+pub(crate) enum Reply {
+    Text(String),
+    Bytes(Bytes),
+    End,
+}
+
+/// The function that takes an answer, to which this holds a reference, and the cell that waits.
+#[derive(Clone, Copy)]
+pub(crate) struct Waiter {
+    pub settle: Value,
+    pub owner: Owner,
+}
 
 /// Holds a reference to each of its values.
 #[derive(Clone, Copy)]
@@ -19,13 +33,12 @@ pub(crate) struct ToolCall {
     pub name: Value,
     /// JSON text, which waits in the kernel's memory, within its limit, until the call starts.
     pub arguments: Value,
-    pub settle: Value,
-    pub owner: Owner,
+    pub waiter: Waiter,
 }
 
 impl ToolCall {
     pub fn values(self) -> [Value; 3] {
-        [self.name, self.arguments, self.settle]
+        [self.name, self.arguments, self.waiter.settle]
     }
 }
 

@@ -113,9 +113,11 @@ pub(crate) fn running_stack(js: &mut Js<'_>, is_looping: bool) -> String {
 }
 
 pub(crate) fn waiting_stack(js: &mut Js<'_>) -> String {
-    let cause = match js.host().handles.tool_calls.is_empty() {
-        true => "a timer",
-        false => "a host tool",
+    let handles = &js.host().handles;
+    let cause = match (handles.tool_calls.is_empty(), handles.requests.is_empty()) {
+        (false, _) => "a host tool",
+        (true, false) => "the network",
+        (true, true) => "a timer",
     };
     format!("Waiting for {cause}{}", waiting_frames(js))
 }
