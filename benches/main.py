@@ -8,6 +8,7 @@ import costs
 import levels
 import load
 import stops
+import transfer
 import versus
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -18,6 +19,7 @@ PARTS = {
     "costs": costs.rows,
     "levels": levels.rows,
     "stops": stops.rows,
+    "transfer": transfer.rows,
     "load": load.rows,
     "spinning": load.spinning_rows,
 }

@@ -20,10 +20,10 @@ pub use cellkeep_kernel::{
     CellError, Display, InterruptHandle, KernelState, Language, ToolInfo, Usage, Verdict,
 };
 pub use cellkeep_manager::{
-    Cause, Cell, CellHandle, CellState, Error, ErrorKind, Event, EventKind, Info, KernelInfo,
-    Manager, NetworkMax, Notice, NoticeQuery, OnTimeout, OutputPage, Packages, PendingRun, Result,
-    Run, Sandbox, Session, SessionInfo, SessionUsage, Settings, Status, StatusItem, Subscription,
-    Tool, ToolCall, ToolCallRecord, Truncated,
+    Cause, Cell, CellHandle, CellState, Error, ErrorKind, Event, EventKind, FileEntry, FileKind,
+    FilePiece, Info, KernelInfo, Manager, NetworkMax, Notice, NoticeQuery, OnTimeout, OutputPage,
+    Packages, PendingRun, Result, Run, Sandbox, Session, SessionFiles, SessionInfo, SessionUsage,
+    Settings, Status, StatusItem, Subscription, Tool, ToolCall, ToolCallRecord, Truncated,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;
 

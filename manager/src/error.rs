@@ -18,6 +18,8 @@ pub struct Error {
     pub message: String,
     /// With [`ErrorKind::Busy`], the cell that holds the kernel.
     pub cell: Option<Box<Cell>>,
+    /// For a file that could not be used, the system's name for the cause, such as `ENOENT`.
+    pub errno: Option<&'static str>,
 }
 
 /// The kinds of refusal.
@@ -50,6 +52,7 @@ impl Error {
             kind,
             message: message.into(),
             cell: None,
+            errno: None,
         }
     }
 
@@ -93,6 +96,7 @@ impl Error {
             kind: ErrorKind::Busy,
             message,
             cell: Some(Box::new(ahead)),
+            errno: None,
         }
     }
 }

@@ -27,7 +27,9 @@ mod tools;
 mod view;
 mod wording;
 
-pub use api::{CellHandle, Manager, PendingRun, Session, start};
+pub use api::{
+    CellHandle, FileEntry, FileKind, FilePiece, Manager, PendingRun, Session, SessionFiles, start,
+};
 pub use cell::Launchers;
 pub use deep_json::parse_deep;
 pub use error::{Error, ErrorKind, Result};

@@ -23,6 +23,10 @@ pub const ALL_ARGUMENT_BYTES: usize = 512 * 1024 * 1024;
 pub const PAST_SESSIONS: usize = 10_000;
 pub const DEFAULT_PAGE_BYTES: usize = 64 * 1024;
 pub const PAGE_BYTES: usize = 4 * 1024 * 1024;
+/// What one read of a file returns, and what one request may have attached.
+pub const FILE_PIECE_BYTES: u64 = 16 * 1024 * 1024;
+pub const FOLDER_ENTRIES: usize = 50_000;
+pub const PATH_BYTES: usize = 4095;
 
 pub(crate) fn check_id(what: &str, id: &str) -> crate::Result<()> {
     match id.len() {

@@ -199,14 +199,21 @@ impl Registry {
         // Held throughout, so that no cell slips into a session that is closing.
         let mut sessions = self.sessions.lock();
         sessions.check_not_draining()?;
-        let session = match sessions.open.get(name) {
-            Some(session) => session.clone(),
+        self.enter(&mut sessions, name)?.accept(run, reply)
+    }
+
+    pub fn find_or_open(self: &Arc<Self>, name: &str) -> Result<Arc<SessionCore>> {
+        self.enter(&mut self.sessions.lock(), name)
+    }
+
+    /// The open session of this name, else a new one with the settings that it last had.
+    fn enter(self: &Arc<Self>, sessions: &mut Sessions, name: &str) -> Result<Arc<SessionCore>> {
+        match sessions.open.get(name) {
+            Some(session) => Ok(session.clone()),
             // The defaults might confine it less than its owner asked.
-            None if sessions.unknown_settings.contains(name) => {
-                return Err(Error::unavailable(format!(
-                    "The stored settings of session {name:?} are lost. Open it again, or close it to start anew."
-                )));
-            }
+            None if sessions.unknown_settings.contains(name) => Err(Error::unavailable(format!(
+                "The stored settings of session {name:?} are lost. Open it again, or close it to start anew."
+            ))),
             None => {
                 let own = self
                     .context
@@ -218,10 +225,9 @@ impl Registry {
                         " The session was opened with that earlier; close it to start anew.";
                     error
                 })?;
-                self.add(&mut sessions, name, settings, &own)?
+                self.add(sessions, name, settings, &own)
             }
-        };
-        session.accept(run, reply)
+        }
     }
 
     fn resolve(&self, own: Settings) -> Result<Resolved> {

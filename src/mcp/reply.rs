@@ -270,8 +270,7 @@ async fn save(manager: &Manager, cell: &Cell, number: usize, display: &Display) 
         .data
         .as_str()
         .filter(|_| display.mime_type == "text/html")?;
-    let (session, page) = (manager.session(&cell.session), page.to_owned());
+    let files = manager.session(&cell.session).files().ok()?;
     let path = format!("local://display-{}-{number}.html", cell.run_id);
-    let written = tokio::task::spawn_blocking(move || session.write_file(&path, page.as_bytes()));
-    written.await.ok()?.ok()
+    files.write(path, page.into()).await.ok()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cellkeep::{Error, ErrorKind, Manager};
-use cellkeep_manager::limits::REQUEST_BYTES;
+use cellkeep_manager::limits::{FILE_PIECE_BYTES, REQUEST_BYTES};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
@@ -13,10 +13,11 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReade
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::files::FileCalls;
 use super::methods::{Begun, Methods, now};
 use super::outbox::Outbox;
 use super::tool_calls::ToolCalls;
-use super::wire::{self, Fault, INVALID_REQUEST, Incoming, PARSE_ERROR, Params};
+use super::wire::{self, Fault, INVALID_REQUEST, Incoming, PARSE_ERROR, Params, Reply};
 use crate::console::stdio::Output;
 
 const OPEN_REQUESTS: usize = 16_384;
@@ -24,6 +25,7 @@ const OPEN_REQUESTS: usize = 16_384;
 /// Dropping it abandons the requests that are still open, which detaches their cells.
 pub struct Connection {
     methods: Methods,
+    files: FileCalls,
     outbox: Arc<Outbox>,
     requests: TaskTracker,
     /// By the JSON text of their ids.
@@ -33,6 +35,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(manager: Manager, output: Output, stop: CancellationToken) -> Self {
         let outbox = Outbox::new(output);
+        let files = FileCalls::new(manager.clone(), outbox.budget.clone());
         let methods = Methods {
             manager,
             tool_calls: ToolCalls::new(&outbox),
@@ -41,6 +44,7 @@ impl Connection {
         };
         Self {
             methods,
+            files,
             outbox,
             requests: TaskTracker::new(),
             unanswered: Arc::default(),
@@ -65,7 +69,7 @@ impl Connection {
                         .await;
                     skip_line(&mut input).await;
                 } else {
-                    self.take(&line).await;
+                    self.take(&line, &mut input).await;
                 }
             }
         };
@@ -83,16 +87,35 @@ impl Connection {
         let _ = tokio::time::timeout(patience, self.outbox.closed.run_until_cancelled(sent)).await;
     }
 
-    async fn take(&self, line: &[u8]) {
+    async fn take(&self, line: &[u8], input: &mut (impl AsyncBufRead + Unpin)) {
         let message = match parse(line) {
             Ok(Some(message)) => message,
             Ok(None) => return,
             Err(fault) => return self.refuse(RawValue::NULL, fault).await,
         };
+        let id = message.id.unwrap_or(RawValue::NULL);
+        // These are read whatever becomes of the request, or they would be taken for lines.
+        let mut attached = None;
+        match message.attached {
+            Some(length) if length > FILE_PIECE_BYTES => {
+                let most = FILE_PIECE_BYTES >> 20;
+                let message = format!("A request may have {most} MiB attached. Append the rest.");
+                self.refuse(id, Error::new(ErrorKind::Limit, message).into())
+                    .await;
+                let _ = tokio::io::copy(&mut input.take(length), &mut tokio::io::sink()).await;
+                return;
+            }
+            Some(length) => {
+                let bytes = attached.insert(vec![0; length as usize]);
+                if input.read_exact(bytes).await.is_err() {
+                    return;
+                }
+            }
+            None => {}
+        }
         if message.method.is_none() && (message.result.is_some() || message.error.is_some()) {
             return self.methods.tool_calls.answer(&message);
         }
-        let id = message.id.unwrap_or(RawValue::NULL);
         let Some(method) = message
             .method
             .and_then(|name| serde_json::from_str::<String>(name.get()).ok())
@@ -112,10 +135,16 @@ impl Connection {
                 .refuse(id, Error::new(ErrorKind::Limit, message).into())
                 .await;
         }
+        if matches!(&*method, "run" | "session.close" | "drain" | "shutdown") {
+            self.files.finish().await;
+        }
         self.outbox.budget.room().await;
         // Begun here, so that requests take effect in order of arrival.
         let begun = match method.as_str() {
             "cancel" => self.cancel(message.params),
+            "file.write" | "file.read" | "file.list" | "file.remove" => {
+                self.files.begin(&method, message.params, attached).await
+            }
             _ => self.methods.begin(&method, message.params),
         };
         self.answer_later(message.id.map(RawValue::to_owned), begun);
@@ -148,6 +177,7 @@ impl Connection {
                 let paced = async move { outbox.budget.pace(outcome).await };
                 self.answer_unless_cancelled(id, paced).boxed()
             }
+            Begun::Built(outcome) => self.answer_unless_cancelled(id, outcome).boxed(),
             Begun::Deed(deed) => {
                 let outcome = async { deed.await.map_err(Fault::from).and_then(|()| done()) };
                 self.answer_unless_cancelled(id, outcome).boxed()
@@ -167,11 +197,11 @@ impl Connection {
             .spawn(self.outbox.closed.clone().run_until_cancelled_owned(answer));
     }
 
-    fn answer_unless_cancelled<F: Future<Output = Result<Box<RawValue>, Fault>>>(
+    fn answer_unless_cancelled<R: Into<Reply>, F: Future<Output = Result<R, Fault>>>(
         &self,
         id: Option<Box<RawValue>>,
         outcome: F,
-    ) -> impl Future<Output = ()> + use<F> {
+    ) -> impl Future<Output = ()> + use<R, F> {
         let (outbox, unanswered) = (self.outbox.clone(), self.unanswered.clone());
         let abandoned = CancellationToken::new();
         if let Some(id) = &id {
@@ -192,8 +222,9 @@ impl Connection {
     }
 }
 
-fn line(id: Option<&RawValue>, outcome: Result<Box<RawValue>, Fault>) -> Vec<u8> {
-    id.map(|id| wire::answer(id, &outcome)).unwrap_or_default()
+fn line(id: Option<&RawValue>, outcome: Result<impl Into<Reply>, Fault>) -> Vec<u8> {
+    id.map(|id| wire::answer(id, &outcome.map(Into::into)))
+        .unwrap_or_default()
 }
 
 fn done() -> Result<Box<RawValue>, Fault> {

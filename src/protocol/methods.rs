@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use super::tool_calls::ToolCalls;
-use super::wire::{self, Fault, Params, UNKNOWN_METHOD};
+use super::wire::{self, Fault, Params, Reply, UNKNOWN_METHOD};
 
 pub struct Methods {
     pub manager: Manager,
@@ -33,6 +33,8 @@ pub enum Begun {
     Answer(BoxFuture<'static, Result<Box<RawValue>, Fault>>),
     /// The future has work to do that others may wait for, and its answer is `{}`.
     Deed(BoxFuture<'static, Result<()>>),
+    /// The answer is built elsewhere, when there is room for it.
+    Built(BoxFuture<'static, Result<Reply, Fault>>),
     Subscription(Arc<Subscription>),
     /// An earlier subscription covers this one, which gets just its first event.
     Resubscription(Option<Event>),
@@ -152,7 +154,7 @@ impl Methods {
                 let message = format!(
                     "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, \
                      status, notices, ack, subscribe, session.open, session.list, session.sweep, session.close, \
-                     info, cancel, drain or shutdown."
+                     file.write, file.read, file.list, file.remove, info, cancel, drain or shutdown."
                 );
                 return Err(Fault::invalid(UNKNOWN_METHOD, message));
             }

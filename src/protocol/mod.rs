@@ -3,6 +3,7 @@
 
 mod budget;
 mod connection;
+mod files;
 mod methods;
 mod outbox;
 mod tool_calls;

@@ -29,6 +29,8 @@ pub struct Incoming<'a> {
     pub result: Option<&'a RawValue>,
     #[serde(borrow)]
     pub error: Option<&'a RawValue>,
+    /// How many raw bytes follow the line.
+    pub attached: Option<u64>,
 }
 
 fn even_if_null<'de, D: Deserializer<'de>>(field: D) -> Result<Option<&'de RawValue>, D::Error> {
@@ -81,6 +83,19 @@ impl<'a> Params<'a> {
     }
 }
 
+/// A result, and the raw bytes that follow its line.
+pub struct Reply {
+    pub result: Box<RawValue>,
+    pub attached: Option<Vec<u8>>,
+}
+
+impl From<Box<RawValue>> for Reply {
+    fn from(result: Box<RawValue>) -> Self {
+        let attached = None;
+        Self { result, attached }
+    }
+}
+
 /// An error with its JSON-RPC code.
 pub struct Fault {
     pub code: i32,
@@ -121,11 +136,16 @@ struct Line<'a, B> {
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Answer<'a> {
-    Result(&'a RawValue),
     Error {
         code: i32,
         message: &'a str,
         data: FaultData<'a>,
+    },
+    #[serde(untagged)]
+    Result {
+        result: &'a RawValue,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        attached: Option<usize>,
     },
 }
 
@@ -134,6 +154,8 @@ struct FaultData<'a> {
     kind: ErrorKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     cell: Option<&'a Cell>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    errno: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -142,19 +164,27 @@ struct Call<'a, P> {
     params: P,
 }
 
-pub fn answer(id: &RawValue, outcome: &Result<Box<RawValue>, Fault>) -> Vec<u8> {
+pub fn answer(id: &RawValue, outcome: &Result<Reply, Fault>) -> Vec<u8> {
     let body = match outcome {
-        Ok(result) => Answer::Result(result),
+        Ok(Reply { result, attached }) => Answer::Result {
+            result,
+            attached: attached.as_ref().map(Vec::len),
+        },
         Err(Fault { code, error }) => Answer::Error {
             code: *code,
             message: &error.message,
             data: FaultData {
                 kind: error.kind,
                 cell: error.cell.as_deref(),
+                errno: error.errno,
             },
         },
     };
-    line(Some(id), body)
+    let mut bytes = line(Some(id), body);
+    if let Some(attached) = outcome.as_ref().ok().and_then(|it| it.attached.as_ref()) {
+        bytes.extend_from_slice(attached);
+    }
+    bytes
 }
 
 /// A request or, without an id, a notification.

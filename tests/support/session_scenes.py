@@ -10,6 +10,8 @@ from support.python_client import ASLEEP
 
 def use_every_part(manager):
     session = manager.session("a")
+    session.upload(data := bytes(range(256)) * 10_000, "local://moved")
+    assert session.download("local://moved") == data
     session.run("import subprocess; x = 42; child = subprocess.Popen(['sleep', '120'])")
     (info,) = manager.usage()
     assert (info.session, info.usage.processes, info.kernels[0].language) == ("a", 2, "py")

@@ -21,6 +21,7 @@ from ._errors import (
     UnknownCellError,
     UnknownSessionError,
 )
+from ._files import FileEntry
 from ._reports import (
     ActiveCell,
     Cell,
@@ -52,6 +53,7 @@ __all__ = [
     "Display",
     "Error",
     "Event",
+    "FileEntry",
     "Info",
     "InvalidError",
     "KernelInfo",

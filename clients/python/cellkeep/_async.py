@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from ._errors import DisconnectedError, UnknownSessionError
 from ._events import EventStream
+from ._files import FileCalls
 from ._launch import Binary, with_absolute_paths
 from ._link import Link, Start, local
 from ._loops import io_loop, tool_loop
@@ -102,7 +103,7 @@ class AsyncScope:
             await self.close()
 
 
-class AsyncSession(AsyncScope):
+class AsyncSession(AsyncScope, FileCalls):
     """One agent's kernels, from `AsyncManager.session`. Leaving `async with` closes it."""
 
     def __init__(self, link: Link, name: str, opening: tuple[Json, Toolbox] | None) -> None:
@@ -136,8 +137,7 @@ class AsyncSession(AsyncScope):
         A cell that raises is returned as `failed`. BusyError means that a detached cell holds the
         kernel. If this call is cancelled or interrupted, its cell detaches.
         """
-        if self._opening and not self._link.has_open(self._name):
-            await self._link.open(self._name, *self._opening)
+        await self._reopen()
         return await self._cell(
             "run",
             cell_id,
@@ -211,6 +211,14 @@ class AsyncSession(AsyncScope):
         except UnknownSessionError:
             return []
         return [decode(Notice, notice) for notice in closed["notices"]]
+
+    async def _reopen(self) -> None:
+        if self._opening and not self._link.has_open(self._name):
+            await self._link.open(self._name, *self._opening)
+
+    async def _call_open(self, method: str, **params: Any) -> Json:
+        await self._reopen()
+        return await self._call(method, **params)
 
     async def _cell(self, method: str, cell_id: str | None, **params: Any) -> Cell:
         return decode(Cell, await self._call(method, cellId=cell_id, **params))

@@ -80,7 +80,13 @@ class Connection:
         if self._end:
             raise copy.copy(self._end)
         number = next(self._ids)
-        self._send(id=number, method=method, params=params)
+        if (attached := params.get("attached")) is None:
+            self._send(id=number, method=method, params=params)
+        else:
+            params = {**params, "attached": None}
+            self._send(id=number, method=method, params=params, attached=len(attached))
+            if not self._reading.done():
+                self._channel.write(attached)
         answer: asyncio.Future[Json] = asyncio.Future()
         self._pending[number] = answer
         try:
@@ -114,13 +120,25 @@ class Connection:
             self._channel.write(line + b"\n")
 
     async def _read(self) -> None:
-        unfinished = bytearray()
+        """Raw bytes after an answer's line go into its result, as the list `attached`."""
+        line, missing = bytearray(), 0
         while data := await self._channel.read():
-            unfinished += data
-            if b"\n" in data:
-                *lines, unfinished = unfinished.split(b"\n")
-                for line in lines:
-                    self._take(json.loads(line), len(line))
+            start = 0
+            while start < len(data):
+                if not missing:
+                    if (end := data.find(b"\n", start)) < 0:
+                        line += data[start:]
+                        break
+                    line += data[start:end]
+                    message, size, start = json.loads(line), len(line), end + 1
+                    line.clear()
+                    if "attached" in message:
+                        missing, message["result"]["attached"] = message["attached"], []
+                if missing and (part := data[start : start + missing]):
+                    message["result"]["attached"].append(part)
+                    start, missing = start + len(part), missing - len(part)
+                if not missing:
+                    self._take(message, size)
 
     async def _finish(self) -> None:
         await asyncio.wait([self._reading])

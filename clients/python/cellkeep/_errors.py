@@ -8,6 +8,8 @@ class Error(Exception):
 
     kind: str = "unknown"
     """The protocol's name for it. A kind that this release does not know is a plain Error."""
+    errno_name: str | None = None
+    """For a file that could not be used, the system's name for the cause, such as "ENOENT"."""
 
 
 class InvalidError(Error):
@@ -73,7 +75,7 @@ def refusal(fault: Json) -> Error:
     data = fault.get("data") or {}
     kind = data.get("kind", Error.kind)
     error = _BY_KIND.get(kind, Error)(fault["message"])
-    error.kind = kind
+    error.kind, error.errno_name = kind, data.get("errno")
     if isinstance(error, BusyError):
         error.cell = decode(Cell, data["cell"])
     return error

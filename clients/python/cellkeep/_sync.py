@@ -73,6 +73,10 @@ class Session(Scope):
     send = blocking(AsyncSession.send)
     output = blocking(AsyncSession.output)
     events = iterating(AsyncSession.events)
+    upload = blocking(AsyncSession.upload)
+    download = blocking(AsyncSession.download)
+    list_files = blocking(AsyncSession.list_files)
+    remove_file = blocking(AsyncSession.remove_file)
     sweep = blocking(AsyncSession.sweep)
     close = blocking(AsyncSession.close)
 

@@ -1,11 +1,13 @@
 //! The handles that callers hold.
 
+mod files;
 mod handle;
 mod manager;
 mod pending_run;
 mod session;
 mod sessions;
 
+pub use files::{FileEntry, FileKind, FilePiece, SessionFiles};
 pub use handle::CellHandle;
 pub use manager::{Manager, start};
 pub use pending_run::PendingRun;

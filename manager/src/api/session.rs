@@ -1,9 +1,5 @@
 //! A handle on one session.
 
-use std::path::PathBuf;
-
-use cellkeep_kernel::Language;
-use cellkeep_sandbox::Files;
 use futures::future::try_join_all;
 use tokio::sync::oneshot;
 
@@ -136,20 +132,6 @@ impl Session {
             })?;
             Ok(counts.into_iter().sum())
         }
-    }
-
-    /// Writes a file as a cell of the open session could, and returns its path. It blocks.
-    #[doc(hidden)]
-    pub fn write_file(&self, path: &str, bytes: &[u8]) -> Result<PathBuf> {
-        let found = self.manager.registry().sessions(Some(&self.name));
-        let core = found.first().ok_or_else(|| self.unknown())?;
-        let spec = (core.settings).kernel_spec(
-            Language::JavaScript,
-            &core.scratch,
-            &core.services.hidden,
-        )?;
-        let written = Files::new(&spec.policy).write(path, bytes);
-        written.map_err(|error| Error::unavailable(error.to_string()))
     }
 
     fn unknown(&self) -> Error {

@@ -7,10 +7,12 @@ use std::sync::{Arc, OnceLock};
 
 use cellkeep_gateway::{Access, KernelGateway};
 use cellkeep_kernel::{BoxFuture, Kernel, Language, Turn};
+use cellkeep_sandbox::Files;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::cell::{Host, Input, Job, KernelSlot, Limits, Notices, Record, Reply, Services, drive};
 use crate::output::Output;
@@ -29,6 +31,7 @@ pub(crate) struct SessionCore {
     /// Those that its opener gave. Only they outlive it, so a later daemon's defaults apply.
     pub own_settings: Settings,
     pub scratch: PathBuf,
+    pub files: Files,
     pub services: Arc<Services>,
     pub notices: Arc<Notices>,
     pub history: Arc<History>,
@@ -70,9 +73,15 @@ impl SessionCore {
         settings.make_scratch(&scratch)?;
         // Grants that cannot be made safe are refused now, not at the first cell.
         let own_handle = Arc::new(OnceLock::new());
-        let access = (settings.kernel_spec(Language::Python, &scratch, &context.services.hidden))
-            .and_then(|spec| network::access(&settings, spec.policy, own_handle.clone()))
-            .inspect_err(|_| folders::remove_tree(&scratch))?;
+        let (files, access) =
+            (settings.kernel_spec(Language::Python, &scratch, &context.services.hidden))
+                .and_then(|spec| {
+                    Ok((
+                        Files::new(&spec.policy),
+                        network::access(&settings, spec.policy, own_handle.clone())?,
+                    ))
+                })
+                .inspect_err(|_| folders::remove_tree(&scratch))?;
         let (tools, mut losses) = context
             .history
             .opened(name)
@@ -93,6 +102,7 @@ impl SessionCore {
             own_settings: settings.to_settings().only_those_in(given),
             settings,
             scratch,
+            files,
             services: context.services,
             notices: context.notices,
             history: context.history,
@@ -111,6 +121,12 @@ impl SessionCore {
     pub fn bind_tools(&self, tools: Toolbox) {
         *self.tools.write() = tools;
         self.cells.lock().last_active = Instant::now();
+    }
+
+    /// Counts as activity, and keeps the scratch folder until it is dropped. `None` once closing.
+    pub fn hold_open(&self) -> Option<TaskTrackerToken> {
+        self.cells.lock().last_active = Instant::now();
+        Some(self.drivers.token()).filter(|_| !self.is_closing())
     }
 
     pub fn settings_in_force(&self) -> Settings {

@@ -71,6 +71,17 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     outcome
 }
 
+/// The daemon, with the session open as `eval` would open it.
+pub async fn enter_without_cell(config: Config, session: &str) -> Result<Client, Failure> {
+    refuse_weak_sandbox(&config.settings)?;
+    let mut opened_at = None;
+    let entered = enter(&config, session, None, &mut opened_at).await;
+    if let (Err(_), Some(opened_at)) = (&entered, opened_at) {
+        let _ = close_if_unused(Managers::new(config, None)?.daemon(), session, opened_at).await;
+    }
+    entered
+}
+
 /// A daemon that is already running may have a lower `sandboxMin` than the caller.
 fn refuse_weak_sandbox(settings: &Settings) -> Result<(), Failure> {
     let asked = match settings.sandbox {
@@ -113,7 +124,7 @@ async fn evaluate(
     code: &str,
     opened_at: &mut Option<u64>,
 ) -> Result<u8, Failure> {
-    let mut daemon = enter(config, session, args, opened_at).await?;
+    let mut daemon = enter(config, session, Some(args), opened_at).await?;
     let opening = || code.trim_start().chars().take(OPENING_CHARS).collect();
     let Settings {
         timeout,
@@ -193,7 +204,7 @@ pub fn folder_session() -> Result<String, Failure> {
 async fn enter(
     config: &Config,
     session: &str,
-    args: &Args,
+    cell: Option<&Args>,
     opened_at: &mut Option<u64>,
 ) -> Result<Client, Failure> {
     // A daemon that this starts gets only the operator's settings, and the limits of one run
@@ -245,8 +256,7 @@ async fn enter(
             in_force[name]
         )));
     }
-    if args.session.is_none()
-        && args.language == Language::Python
+    if cell.is_some_and(|it| it.session.is_none() && it.language == Language::Python)
         && wanted["python"] != in_force["python"]
     {
         remark(&format!(

@@ -7,6 +7,7 @@ mod close;
 mod doctor;
 mod eval;
 mod exit_codes;
+mod files;
 mod health;
 mod managers;
 mod notice_command;
@@ -58,6 +59,11 @@ pub enum Command {
     /// Feed a Python cell that was run with --stdin
     #[command(after_help = EXITS)]
     Send(cells::Send),
+    /// Write, read, list and remove files as a session's cells could
+    ///
+    /// Like `eval`, it starts the daemon and opens the session if need be.
+    #[command(subcommand)]
+    File(files::Command),
     /// Count the daemon's detached cells and unacknowledged notices
     #[command(after_help = EXITS)]
     Status(notices::StatusArgs),
@@ -96,6 +102,7 @@ impl Command {
             Self::Attach(args) => attach::run(args).await,
             Self::Stop(args) => cells::stop(args).await,
             Self::Send(args) => cells::send(args).await,
+            Self::File(command) => command.run().await,
             Self::Status(args) => notices::status(args).await,
             Self::Notices(args) => notices::notices(args).await,
             Self::Ack(args) => notices::ack(args).await,

@@ -95,6 +95,10 @@ class Router:
                 if seq := cell.get("noticeSeq"):
                     await self._ack([seq])
                 return cell
+            case "file.write" | "file.read" | "file.list" | "file.remove":
+                home = await self._home(resident)
+                resident.is_open = True
+                return await home.connection.request(method, params)
             case "session.sweep":
                 if not resident.is_open:
                     raise UnknownSessionError(f"No session {resident.session!r} is open.")

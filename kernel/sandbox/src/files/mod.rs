@@ -1,7 +1,9 @@
-//! File access on behalf of a kernel that runs inside the manager.
+//! File access on behalf of a kernel that runs inside the manager, or of a session's caller.
 //!
 //! A path is resolved, judged, and then opened with links forbidden. Holding it beneath a granted
 //! folder would not do: a link swapped in meanwhile could lead to a hidden folder inside the grant.
+
+mod entries;
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
@@ -176,8 +178,8 @@ impl Files {
         let used = Tally::new(&self.policy.scratch, limit).finish();
         let Some(room) = limit.checked_sub(used.saturating_add(growth)) else {
             let reason = format!(
-                "the session's temporary files would pass `tempMb` ({} MiB). Empty some with \
-                 write(path, ''), or ask the user to raise the setting",
+                "the session's temporary files would pass `tempMb` ({} MiB). Empty some, as \
+                 write(path, '') does in a cell, or ask the user to raise the setting",
                 self.policy.temp_mb
             );
             return Err(Fault::Unfit(Errno::DQUOT, reason));
@@ -330,6 +332,7 @@ impl FileError {
             Errno::NOENT => "ENOENT",
             Errno::NOSPC => "ENOSPC",
             Errno::NOTDIR => "ENOTDIR",
+            Errno::NOTEMPTY => "ENOTEMPTY",
             Errno::PERM => "EPERM",
             Errno::ROFS => "EROFS",
             _ => "EIO",
