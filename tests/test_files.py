@@ -356,6 +356,10 @@ def test_the_command_line_moves_files_in_the_session_of_eval(cli, workspace):
     (entry,) = json.loads(cli.run("file", "list", "--json", ".").stdout)["entries"]
     piece = json.loads(cli.run("file", "read", "--json", entry["name"]).stdout)
     assert piece == {"data": encoded(b"four"), "size": 4}
+    with open(workspace / entry["name"]) as source:
+        assert "itself" in cli.run("file", "write", entry["name"], stdin=source, exits=2).stderr
+        cli.run("file", "write", "local://a", stdin=source)
+    assert cli.run("file", "read", "local://a").stdout == "four"
     cli.run("file", "remove", entry["name"])
     assert "No such file" in cli.run("file", "read", entry["name"], exits=1).stderr
     assert os.listdir(workspace) == []

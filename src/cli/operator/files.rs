@@ -1,10 +1,12 @@
 //! `file`: moves files into and out of a session of the daemon.
 
 use std::io::IsTerminal;
+use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cellkeep::{FileEntry, FileKind};
+use rustix::fs::{fstat, stat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -103,7 +105,24 @@ impl Target {
         })
     }
 
+    /// The workspace is often the current folder, so `write a < a` is an easy slip.
+    async fn is_standard_input(&mut self) -> Result<bool, Failure> {
+        let open: Value = self.daemon.ask("session.list", json!({})).await?;
+        let mut sessions = open["sessions"].as_array().into_iter().flatten();
+        let own = sessions.find(|it| it["session"] == self.session);
+        let workspace = own.and_then(|it| it["settings"]["workspace"].as_str());
+        let target = workspace.and_then(|it| stat(Path::new(it).join(&self.path)).ok());
+        let pair = target.zip(fstat(std::io::stdin()).ok());
+        Ok(pair
+            .is_some_and(|(one, other)| (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)))
+    }
+
     async fn write(mut self, mut append: bool) -> Result<(), Failure> {
+        if self.is_standard_input().await? {
+            return Err(Failure::usage(
+                "Standard input is that file itself, so the session has it already.",
+            ));
+        }
         loop {
             let (mut piece, mut input) = (Vec::new(), tokio::io::stdin().take(PIECE_BYTES));
             let length = input.read_to_end(&mut piece).await?;
