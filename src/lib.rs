@@ -17,13 +17,14 @@ mod builder;
 
 pub use builder::Builder;
 pub use cellkeep_kernel::{
-    CellError, Display, InterruptHandle, KernelState, Language, ToolInfo, Usage, Verdict,
+    CellError, Display, InterruptHandle, JsonText, KernelState, Language, ToolInfo, Usage,
+    Variable, Verdict,
 };
 pub use cellkeep_manager::{
     Cause, Cell, CellHandle, CellState, Error, ErrorKind, Event, EventKind, FileEntry, FileKind,
     FilePiece, Info, KernelInfo, Manager, NetworkMax, Notice, NoticeQuery, OnTimeout, OutputPage,
     Packages, PendingRun, Result, Run, Sandbox, Session, SessionFiles, SessionInfo, SessionUsage,
-    Settings, Status, StatusItem, Subscription, Tool, ToolCall, ToolCallRecord, Truncated,
+    Settings, Status, StatusItem, Streams, Subscription, Tool, ToolCall, ToolCallRecord, Truncated,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;
 

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Display, Gateway, InterruptHandle, JsonText, Outcome, Policy};
+use crate::{Bindings, Display, Gateway, InterruptHandle, JsonText, Outcome, Policy, Variable};
 
 /// Starts kernels of one language.
 pub trait Launcher: Send + Sync {
@@ -43,6 +43,8 @@ pub struct KernelSpec {
     /// `None` leaves the grace to the kernel.
     pub interrupt_grace: Option<Duration>,
     pub parallel_width: u32,
+    /// Whether standard error goes to [`CellSink::error_output`], at the cost of its order.
+    pub splits_streams: bool,
     #[doc(hidden)]
     pub gateway: Option<Arc<dyn Gateway>>,
 }
@@ -58,6 +60,7 @@ impl KernelSpec {
             rollback_max_mb: 0,
             interrupt_grace: None,
             parallel_width: 1,
+            splits_streams: false,
             gateway: None,
         }
     }
@@ -114,6 +117,11 @@ pub trait Kernel: Send {
         })
     }
 
+    /// The names that cells have defined. It is asked between cells, and runs none of their code.
+    fn variables(&mut self) -> BoxFuture<'static, Result<Vec<Variable>, String>> {
+        Box::pin(async { Err("this kernel cannot list its variables".into()) })
+    }
+
     /// Kills the processes that ended cells left behind, and counts them. The kernel itself, and
     /// what a later cell starts, are spared. The error says why some may still run.
     fn sweep(&mut self) -> BoxFuture<'static, Result<usize, String>> {
@@ -138,6 +146,8 @@ pub struct CellRequest {
     /// Whether [`Kernel::send`] may feed it. Otherwise its standard input is empty.
     pub stdin: bool,
     pub sink: Arc<dyn CellSink>,
+    #[doc(hidden)]
+    pub bindings: Bindings,
 }
 
 impl CellRequest {
@@ -155,6 +165,7 @@ impl CellRequest {
             code,
             stdin,
             sink,
+            bindings: Bindings::default(),
         }
     }
 }
@@ -165,6 +176,11 @@ impl CellRequest {
 pub trait CellSink: Send + Sync {
     /// Standard output and error in write order: any bytes, split anywhere.
     fn output(&self, bytes: &[u8]);
+
+    /// Standard error. Unless the session splits its streams, that is the same as `output`.
+    fn error_output(&self, bytes: &[u8]) {
+        self.output(bytes);
+    }
 
     /// Whether output comes faster than the disk takes it, so that the cell should wait a moment.
     /// It is false once the cell is being stopped.
@@ -193,7 +209,7 @@ pub trait CellSink: Send + Sync {
         &self,
         name: &str,
         arguments: JsonText,
-    ) -> BoxFuture<'static, Result<Value, String>>;
+    ) -> BoxFuture<'static, Result<JsonText, String>>;
 
     /// For a kernel whose calls do not block: open calls pause the timeout only while this is false.
     fn set_computing(&self, computing: bool);
@@ -212,6 +228,9 @@ pub struct ToolInfo {
     /// The JSON Schema that arguments must meet.
     #[serde(default = "any_object")]
     pub input_schema: Value,
+    /// Whether cells can also call it as a plain function, with no `tool.` before its name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bare: bool,
 }
 
 impl ToolInfo {
@@ -225,7 +244,14 @@ impl ToolInfo {
             name: name.into(),
             description: description.into(),
             input_schema,
+            bare: false,
         }
+    }
+
+    /// Makes it a plain function in cells too.
+    #[must_use]
+    pub fn bare(self) -> Self {
+        Self { bare: true, ..self }
     }
 }
 

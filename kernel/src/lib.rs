@@ -5,6 +5,7 @@
 
 #[cfg(feature = "async")]
 mod contract;
+mod data;
 mod display;
 #[cfg(feature = "async")]
 mod gateway;
@@ -21,6 +22,7 @@ mod results;
 pub use contract::{
     CellRequest, CellSink, Census, Kernel, KernelSpec, LaunchError, Launcher, ToolInfo, Turn, Usage,
 };
+pub use data::{Bindings, Data, Variable};
 pub use display::{Display, are_displays_kept_as_text, keep_displays_as_text};
 #[cfg(feature = "async")]
 pub use futures::future::BoxFuture;

@@ -12,3 +12,9 @@ pub const LATE_OUTPUT_BYTES: usize = 16 * 1024;
 pub const TOOL_ARGUMENT_BYTES: usize = 8 * 1024 * 1024;
 /// Host tool calls that one cell may have under way.
 pub const OPEN_TOOL_CALLS: usize = 256;
+/// A cell's result as JSON.
+pub const JSON_BYTES: usize = 16 * 1024 * 1024;
+/// The end of a cell's standard error that is kept, where streams are split.
+pub const STDERR_BYTES: usize = 64 * 1024;
+/// The names that one answer to `variables` lists.
+pub const VARIABLES: usize = 1000;

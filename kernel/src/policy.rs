@@ -20,6 +20,8 @@ pub struct Policy {
     pub hidden: Vec<PathBuf>,
     /// Names of variables to pass on, beyond the allow-list.
     pub env: Vec<String>,
+    /// Variables to set, over all others.
+    pub set_env: Vec<(String, String)>,
     pub network: bool,
     pub memory_mb: u64,
     pub max_processes: u32,

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Data;
+
 /// How a cell ended by itself, and what that left of the kernel.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outcome {
@@ -60,6 +62,8 @@ pub struct Verdict {
     pub note: Option<String>,
     /// The status with which the cell exited, in a language whose cells have one.
     pub exit_code: Option<i32>,
+    #[doc(hidden)]
+    pub data: Option<Data>,
 }
 
 impl Verdict {
@@ -69,6 +73,7 @@ impl Verdict {
             state,
             note: Some(note.into()),
             exit_code: None,
+            data: None,
         }
     }
 
@@ -78,6 +83,7 @@ impl Verdict {
             state: KernelState::Kept,
             note: None,
             exit_code: None,
+            data: None,
         }
     }
 }

@@ -43,7 +43,8 @@ pub use reports::{
 pub use run::Run;
 pub use screen::screen;
 pub use settings::{
-    FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings, variable_for,
+    FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings, Streams,
+    variable_for,
 };
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};

@@ -2,6 +2,8 @@
 
 pub const REQUEST_BYTES: usize = 16 * 1024 * 1024;
 pub const CODE_BYTES: usize = 4 * 1024 * 1024;
+/// The JSON of one run's inputs together.
+pub const INPUT_BYTES: usize = 12 * 1024 * 1024;
 pub const QUEUED_CELLS: usize = 64;
 pub const OPEN_SESSIONS: usize = 4096;
 pub const UNACKNOWLEDGED_NOTICES: usize = 1000;
@@ -38,4 +40,16 @@ pub(crate) fn check_id(what: &str, id: &str) -> crate::Result<()> {
             "{what} has {bytes} bytes; give at most {ID_BYTES}."
         ))),
     }
+}
+
+/// Refuses what could not be the name of a variable. It may end up in a shell's code.
+pub(crate) fn check_name(what: &str, name: &str) -> crate::Result<()> {
+    check_id(&format!("{what}'s name"), name)?;
+    let is_plain = name.chars().all(|it| it.is_alphanumeric() || it == '_');
+    if !is_plain || name.starts_with(char::is_numeric) {
+        return Err(crate::Error::invalid(format!(
+            "{what} is named {name:?}; use letters, digits and _, with no digit first."
+        )));
+    }
+    Ok(())
 }

@@ -32,7 +32,15 @@ pub fn short_notice(cell: &Cell) -> String {
 /// All that the cell wrote is quoted line by line, so none of it can pass for the notice's own words.
 fn report(cell: &Cell, ending: &str, total: u64) -> String {
     let mut text = cell.headline() + "\n";
-    for passage in passages(cell, &[Part::FreshKernel, Part::Value, Part::ErrorLine]) {
+    for passage in passages(
+        cell,
+        &[
+            Part::FreshKernel,
+            Part::Stderr,
+            Part::Value,
+            Part::ErrorLine,
+        ],
+    ) {
         let words = cut(passage.text.into_owned(), RESULT_BYTES);
         match passage.label {
             Some(label) => quote(&mut text, label, &words),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cellkeep_kernel::Language;
+use cellkeep_kernel::{Bindings, JsonText, Language};
 
 use crate::limits::{self, SUMMARY_CHARS};
 use crate::{Cell, CellState, Error, OnTimeout, Result, events, wording};
@@ -20,6 +20,7 @@ pub struct Run {
     pub(crate) hard_limit: Option<Duration>,
     pub(crate) reset: bool,
     pub(crate) stdin: bool,
+    pub(crate) bindings: Bindings,
 }
 
 impl Run {
@@ -35,6 +36,7 @@ impl Run {
             hard_limit: None,
             reset: false,
             stdin: false,
+            bindings: Bindings::default(),
         }
     }
 
@@ -109,7 +111,66 @@ impl Run {
         }
     }
 
+    /// Sets a variable before the code runs. In bash, text is set as it is, and all else as JSON.
+    pub fn input(mut self, name: impl Into<String>, value: impl Into<JsonText>) -> Self {
+        self.bindings.inputs.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets a Python variable from a pickle, at a path as cells see it. The kernel removes the file.
+    pub fn pickled_input(mut self, name: impl Into<String>, path: impl Into<String>) -> Self {
+        self.bindings.pickles.push((name.into(), path.into()));
+        self
+    }
+
+    /// Asks for the last expression as data too, in [`Cell::json`]. Bash has none.
+    pub fn with_json(mut self) -> Self {
+        self.bindings.wants_json = true;
+        self
+    }
+
+    fn check_bindings(&self) -> Result<()> {
+        let Bindings {
+            inputs,
+            pickles,
+            wants_json,
+            ..
+        } = &self.bindings;
+        let names = (inputs.iter().map(|it| &it.0)).chain(pickles.iter().map(|it| &it.0));
+        names
+            .into_iter()
+            .try_for_each(|name| limits::check_name("An input", name))?;
+        let bytes: usize = inputs
+            .iter()
+            .map(|(name, json)| name.len() + json.as_str().len())
+            .sum();
+        if bytes > limits::INPUT_BYTES {
+            return Err(Error::limit(format!(
+                "The inputs have {bytes} bytes, and may have {} MiB. Write a file, and read that.",
+                limits::INPUT_BYTES >> 20,
+            )));
+        }
+        let is_beyond_a_shell = |(name, json): &(String, JsonText)| {
+            let text = serde_json::from_str::<String>(json.as_str());
+            !name.is_ascii() || text.is_ok_and(|text| text.contains('\0'))
+        };
+        let fault = match self.language {
+            Language::Python => return Ok(()),
+            _ if !pickles.is_empty() => "Only a Python cell takes pickles.",
+            Language::JavaScript => return Ok(()),
+            _ if *wants_json => "Only a Python or JavaScript cell has a result; leave it out.",
+            Language::Bash if inputs.iter().any(is_beyond_a_shell) => {
+                "A shell's variable has an ASCII name, and no NUL in its text."
+            }
+            Language::Bash => return Ok(()),
+            _ if inputs.is_empty() => return Ok(()),
+            _ => "This language takes no inputs.",
+        };
+        Err(Error::invalid(fault))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
+        self.check_bindings()?;
         if self.code.len() > limits::CODE_BYTES {
             return Err(Error::limit(format!(
                 "The code has {} bytes, and a cell may have {} MiB. Put data in a file and read it.",
@@ -159,6 +220,10 @@ impl Cell {
             value: None,
             error: None,
             exit_code: None,
+            stderr: None,
+            json: None,
+            json_error: None,
+            finished: false,
             truncated: None,
             late_output: None,
             cause: None,

@@ -5,7 +5,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use cellkeep_kernel::{BoxFuture, JsonText, ToolInfo};
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use jsonschema::Validator;
 use serde::Serialize;
 use serde_json::Value;
@@ -16,7 +16,7 @@ use crate::{Error, Result, limits};
 const EVAL: &str = "eval";
 
 type Handler =
-    dyn Fn(ToolCall<JsonText>) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
+    dyn Fn(ToolCall<JsonText>) -> BoxFuture<'static, Result<JsonText, String>> + Send + Sync;
 
 /// A function that cells call as `tool.NAME(arguments)`.
 #[derive(Clone)]
@@ -66,7 +66,9 @@ impl Tool {
         R: Future<Output = Result<Value, String>> + Send + 'static,
     {
         Self::with_text(info, move |call| match parse(&call.arguments) {
-            Ok(arguments) => handler(call.map(|_| arguments)).left_future(),
+            Ok(arguments) => handler(call.map(|_| arguments))
+                .map_ok(JsonText::from)
+                .left_future(),
             Err(why) => ready(Err(why)).right_future(),
         })
     }
@@ -76,9 +78,12 @@ impl Tool {
     pub fn with_text<F, R>(info: ToolInfo, handler: F) -> Result<Self>
     where
         F: Fn(ToolCall<JsonText>) -> R + Send + Sync + 'static,
-        R: Future<Output = Result<Value, String>> + Send + 'static,
+        R: Future<Output = Result<JsonText, String>> + Send + 'static,
     {
         limits::check_id("A tool's name", &info.name)?;
+        if info.bare {
+            limits::check_name("A bare tool", &info.name)?;
+        }
         let validator = jsonschema::validator_for(&info.input_schema).map_err(|error| {
             Error::invalid(format!(
                 "The inputSchema of tool {:?} is not usable: {error}.",
@@ -102,10 +107,11 @@ impl Tool {
     #[doc(hidden)]
     pub async fn call(self, call: ToolCall) -> Result<Value, String> {
         self.check(&call.arguments)?;
-        self.call_checked(call.map(JsonText::from)).await
+        let answer = self.call_checked(call.map(JsonText::from)).await?;
+        answer.parse().map_err(|error| error.to_string())
     }
 
-    pub(crate) async fn call_checked(self, call: ToolCall<JsonText>) -> Result<Value, String> {
+    pub(crate) async fn call_checked(self, call: ToolCall<JsonText>) -> Result<JsonText, String> {
         (self.handler)(call).await
     }
 
@@ -120,7 +126,7 @@ impl Tool {
         let parsed = parse(arguments)?;
         self.check(&parsed)?;
         // Of two fields with one name, the host must get only the one that was checked.
-        *arguments = parsed.into();
+        arguments.match_tree(parsed);
         Ok(())
     }
 
@@ -190,6 +196,17 @@ impl Toolbox {
             .chain(unshadowed)
             .map(|tool| tool.info.clone())
             .collect()
+    }
+
+    /// The names of the bare tools that `list` would give, without the cost of their schemas.
+    pub fn bare_names(&self, shared: &Self) -> Vec<String> {
+        let unshadowed = (shared.0.iter()).filter(|(name, _)| !self.0.contains_key(*name));
+        let bare = self
+            .0
+            .iter()
+            .chain(unshadowed)
+            .filter(|(_, tool)| tool.info.bare);
+        bare.map(|(name, _)| name.clone()).collect()
     }
 
     /// A tool named `GROUP.*` stands in for a group whose tools are not known yet.

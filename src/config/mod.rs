@@ -275,6 +275,7 @@ fn from_words(field: &Field, words: &[String]) -> Value {
         FieldKind::Count => word.parse::<u64>().ok().map(Value::from),
         FieldKind::Switch => switch(word).map(Value::from),
         FieldKind::Paths => Some(words.into()),
+        FieldKind::TextByName => words.iter().map(|word| word.split_once('=')).collect(),
         FieldKind::HostsByName => Some(hosts_by_name(words)),
         FieldKind::Names | FieldKind::Hosts => Some(
             words
@@ -361,6 +362,7 @@ fn argument(field: &Field) -> Arg {
             argument.value_name("PATH").value_hint(ValueHint::AnyPath)
         }
         FieldKind::Names => argument.value_name("NAME"),
+        FieldKind::TextByName => argument.value_name("NAME=TEXT"),
         FieldKind::Hosts => argument.value_name("HOST").alias(singular),
         FieldKind::HostsByName => argument.value_name("NAME=HOST").visible_alias(singular),
     }

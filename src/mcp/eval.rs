@@ -177,6 +177,11 @@ impl Eval {
                 let cell = handle.peek().await;
                 return Ok(Outcome::Reply(Reply::page(&cell, &handle, offset)));
             }
+            Request::Variables(language) => {
+                let language = self.or_default(language).await;
+                let variables = self.session.variables(language).await?;
+                return Ok(Outcome::Reply(Reply::variables(language, &variables)));
+            }
             Request::List => {
                 return Ok(Outcome::Reply(Reply::list(
                     &self.session.list(Some(reply::LISTED_CELLS + 1)),
@@ -195,11 +200,15 @@ impl Eval {
         .await
     }
 
-    async fn start(&self, run: RunRequest) -> cellkeep::Result<PendingRun> {
-        let language = match run.language {
+    async fn or_default(&self, language: Option<Language>) -> Language {
+        match language {
             Some(language) => language,
             None => self.languages().await[0],
-        };
+        }
+    }
+
+    async fn start(&self, run: RunRequest) -> cellkeep::Result<PendingRun> {
+        let language = self.or_default(run.language).await;
         let _ = tokio::time::timeout(self.limit / 2, self.upstreams.ready_for(&run.code)).await;
         self.session.start(run.into_run(language))
     }

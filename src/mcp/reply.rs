@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cellkeep::{Cell, CellHandle, Display, Error, Manager, OutputPage};
+use cellkeep::{Cell, CellHandle, Display, Error, Language, Manager, OutputPage, Variable};
 use cellkeep_manager::render::{self, Part};
 use cellkeep_manager::{clip, quote, screen};
 use rmcp::model::ContentBlock;
@@ -61,7 +61,7 @@ impl Reply {
             return reply;
         }
         write_output(text, manager, &cell).await;
-        write_parts(text, &cell, &[Part::Value, Part::Error]);
+        write_parts(text, &cell, &[Part::Stderr, Part::Value, Part::Error]);
         reply.images = write_displays(text, manager, &cell).await;
         write_parts(text, &cell, &[Part::Verdict, Part::NoCheckpoint]);
         reply.is_error = cell.cause.is_some();
@@ -88,6 +88,21 @@ impl Reply {
             format!("That is all so far. {}", next_move(id))
         };
         Self::saying(text)
+    }
+
+    pub fn variables(language: Language, variables: &[Variable]) -> Self {
+        let mut reply = Self::saying(format!(
+            "{} has {} variables.",
+            language.title(),
+            variables.len()
+        ));
+        if !variables.is_empty() {
+            let (label, lines) = ("Names, types and summaries:", render::variables(variables));
+            reply
+                .text
+                .quote(Quotation::new(label, lines, (TAIL_BYTES, HEAD_BYTES)));
+        }
+        reply
     }
 
     /// Given more than [`LISTED_CELLS`], it says that there are more.
@@ -140,7 +155,7 @@ fn write_parts(text: &mut Draft, cell: &Cell, parts: &[Part]) {
                 ..Quotation::new(label, screen(words), (HEAD_BYTES, TAIL_BYTES))
             },
             Part::Error => Quotation::new(label, screen(words), (HEAD_BYTES, HEAD_BYTES)),
-            Part::LateOutput => Quotation::new(label, &**words, (0, LATEST_BYTES)),
+            Part::LateOutput | Part::Stderr => Quotation::new(label, &**words, (0, LATEST_BYTES)),
             _ if cell.is_settled() => Quotation::new(label, &**words, (LATEST_BYTES, 0)),
             _ => latest(label, words),
         });

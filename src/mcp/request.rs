@@ -9,7 +9,7 @@ use cellkeep::{Language, OnTimeout, Run, Settings};
 use cellkeep_manager::clip;
 use serde_json::{Map, Value};
 
-pub const ACTIONS: [&str; 6] = ["run", "peek", "wait", "stop", "output", "list"];
+pub const ACTIONS: [&str; 7] = ["run", "peek", "wait", "stop", "output", "list", "variables"];
 
 pub enum Request {
     Run(RunRequest),
@@ -29,6 +29,7 @@ pub enum Request {
         offset: u64,
     },
     List,
+    Variables(Option<Language>),
 }
 
 pub struct RunRequest {
@@ -60,6 +61,7 @@ impl Request {
                 offset: fields.offset()?,
             },
             "list" => Self::List,
+            "variables" => Self::Variables(fields.language()?),
             _ => return Err(fields.bad("action", &format!("one of {}", ACTIONS.join(", ")))),
         })
     }
@@ -81,9 +83,7 @@ impl RunRequest {
             _ => fields.text("code").unwrap_or_default(),
         };
         Ok(Self {
-            language: fields.read("language", "py, js or bash", |word| {
-                word.to_owned().try_into().ok()
-            })?,
+            language: fields.language()?,
             code,
             timeout: fields.timeout()?,
             on_timeout: fields.read("on_timeout", "detach or error", |word| {
@@ -145,6 +145,10 @@ impl Fields<'_> {
             .word(name)
             .map(|word| parse(&word).ok_or_else(|| self.bad(name, wanted)));
         parsed.transpose()
+    }
+
+    fn language(&self) -> Result<Option<Language>, String> {
+        self.read("language", "py, js or bash", |word| word.parse().ok())
     }
 
     fn timeout(&self) -> Result<Option<Duration>, String> {

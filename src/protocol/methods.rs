@@ -1,16 +1,16 @@
 //! The protocol's methods, as calls on the manager.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use cellkeep::{
-    Cell, CellHandle, Error, Event, Manager, Notice, NoticeQuery, Result, Run, Session, Settings,
-    Subscription, ToolInfo,
+    Cell, CellHandle, Error, Event, JsonText, Manager, Notice, NoticeQuery, Result, Run, Session,
+    Settings, Subscription, ToolInfo,
 };
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -44,6 +44,13 @@ pub enum Begun {
 #[derive(Serialize)]
 struct Notices {
     notices: Vec<Notice>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum ResultForm {
+    Text,
+    Json,
 }
 
 fn later<T: Serialize>(outcome: impl Future<Output = Result<T>> + Send + 'static) -> Begun {
@@ -116,6 +123,10 @@ impl Methods {
                 let seqs: Vec<u64> = params.required("seqs")?;
                 Begun::Deed(manager.ack(&seqs).map(Ok).boxed())
             }
+            "variables" => {
+                let listed = session.variables(params.required("language")?);
+                later(listed.map(|listed| Ok(json!({ "variables": listed? }))))
+            }
             "subscribe" => self.subscribe((!all()?).then_some(session)),
             "session.open" => {
                 now(json!({ "session": session.name(), "settings": self.open(&session, &params)? }))
@@ -152,7 +163,7 @@ impl Methods {
             }
             _ => {
                 let message = format!(
-                    "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, \
+                    "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, variables, \
                      status, notices, ack, subscribe, session.open, session.list, session.sweep, session.close, \
                      file.write, file.read, file.list, file.remove, info, cancel, drain or shutdown."
                 );
@@ -208,6 +219,22 @@ fn run(params: &Params<'_>) -> Result<Run> {
     let run = given(run, params.seconds("timeout")?, Run::timeout);
     let run = given(run, params.optional("onTimeout")?, Run::on_timeout);
     let run = given(run, params.seconds("hardLimit")?, Run::hard_limit);
+    let mut run = match params.optional("result")? {
+        Some(ResultForm::Json) => run.with_json(),
+        Some(ResultForm::Text) | None => run,
+    };
+    let inputs: Option<BTreeMap<String, Box<RawValue>>> = params.optional("inputs")?;
+    for (name, json) in inputs.unwrap_or_default() {
+        let json = JsonText::exact(json.get());
+        run = run.input(
+            name,
+            json.map_err(|error| Error::bad_value("inputs", &error))?,
+        );
+    }
+    let pickles: Option<BTreeMap<String, String>> = params.optional("pickles")?;
+    for (name, path) in pickles.unwrap_or_default() {
+        run = run.pickled_input(name, path);
+    }
     let run = if params.flag("reset")? {
         run.reset()
     } else {

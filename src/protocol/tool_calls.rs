@@ -24,7 +24,7 @@ pub struct ToolCalls {
 #[derive(Default)]
 struct Open {
     last_id: u64,
-    answers: HashMap<u64, oneshot::Sender<Result<Value, String>>>,
+    answers: HashMap<u64, oneshot::Sender<Result<JsonText, String>>>,
 }
 
 /// Sends `tool.cancel` if the cell gives up on a call before the host has answered it.
@@ -53,22 +53,21 @@ impl ToolCalls {
         let Some(call) = id.and_then(|id| self.open.lock().answers.remove(&id)) else {
             return;
         };
-        let parse = |raw: &RawValue| {
-            serde_json::from_str::<Value>(raw.get())
-                .map_err(|error| format!("The host's answer is not usable: {error}."))
-        };
+        let unusable = |error| format!("The host's answer is not usable: {error}.");
         let _ = call.send(match message.error {
-            None => message.result.map_or(Ok(Value::Null), parse),
-            Some(error) => parse(error).and_then(|error| {
-                Err(error["message"]
-                    .as_str()
-                    .or(error.as_str())
-                    .map_or_else(|| error.to_string(), str::to_owned))
-            }),
+            None => JsonText::exact(message.result.map_or("null", RawValue::get)).map_err(unusable),
+            Some(error) => serde_json::from_str::<Value>(error.get())
+                .map_err(unusable)
+                .and_then(|error| {
+                    Err(error["message"]
+                        .as_str()
+                        .or(error.as_str())
+                        .map_or_else(|| error.to_string(), str::to_owned))
+                }),
         });
     }
 
-    async fn call(self: Arc<Self>, call: ToolCall<JsonText>) -> Result<Value, String> {
+    async fn call(self: Arc<Self>, call: ToolCall<JsonText>) -> Result<JsonText, String> {
         let gone = format!("The host that offered {} has disconnected.", call.name);
         // A line outlives a call that is given up, so none is built for a host that does not read.
         if let Some(budget) = self.outbox.upgrade().map(|outbox| outbox.budget.clone()) {

@@ -2,10 +2,13 @@
 //!
 //! This crate finds bash and starts the embedded program of `guest/`, which feeds it the cells.
 
+use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use cellkeep_keeper::driver::{self, Dialect, Program, StartError, Starter, sealed};
-use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, LaunchError, Launcher};
+use cellkeep_kernel::{
+    BoxFuture, CellRequest, JsonText, Kernel, KernelSpec, LaunchError, Launcher,
+};
 use cellkeep_sandbox::{Needs, Plan};
 
 const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cellkeep-bash"));
@@ -84,6 +87,16 @@ fn cannot_start(why: impl std::fmt::Display) -> LaunchError {
 struct BashDialect;
 
 impl Dialect for BashDialect {
+    /// Text is assigned as it is, and any other value as its JSON. The manager has checked the names.
+    fn inline_bindings(&self, cell: &mut CellRequest) {
+        let assign = |(name, json): &(String, JsonText)| {
+            let text = serde_json::from_str(json.as_str()).unwrap_or_else(|_| json.to_string());
+            format!("{name}={}; ", shlex::try_quote(&text).unwrap_or_default())
+        };
+        let assignments: String = take(&mut cell.bindings).inputs.iter().map(assign).collect();
+        cell.code.insert_str(0, &assignments);
+    }
+
     /// A subshell keeps the command line that `guest/src/shell.rs` gave the shell.
     fn name_of(&self, command_line: &str) -> Option<&'static str> {
         (command_line.starts_with("bash --norc --noprofile --noediting"))

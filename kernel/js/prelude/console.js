@@ -1,4 +1,4 @@
-// Node's console. Every level goes to the cell's one output, in order.
+// Node's console. `warn` and `error` go to standard error, which is the same output unless streams are split.
 
 import {
   Error,
@@ -26,13 +26,18 @@ const startTimes = table();
 let margin = "";
 
 /** @param {string} text */
-function writeLine(text) {
-  native.write(toWellFormed(`${margin}${indented(text, margin)}\n`));
+function writeLine(text, write = native.write) {
+  write(toWellFormed(`${margin}${indented(text, margin)}\n`));
 }
 
 /** @param {unknown[]} args */
 function log(...args) {
   writeLine(apply(format, undefined, args));
+}
+
+/** @param {unknown[]} args */
+function error(...args) {
+  writeLine(apply(format, undefined, args), native.writeError);
 }
 
 /** @param {unknown[]} label */
@@ -67,8 +72,8 @@ export const console = {
   log,
   info: log,
   debug: log,
-  warn: log,
-  error: log,
+  warn: error,
+  error,
   dirxml: log,
   group,
   groupCollapsed: group,

@@ -92,5 +92,5 @@ function tell(thrown, seen) {
  * @param {boolean} isRejection
  */
 export function report(thrown, isRejection) {
-  native.write(`Uncaught ${isRejection ? "(in promise) " : ""}${tell(thrown, []).traceback}\n`);
+  native.writeError(`Uncaught ${isRejection ? "(in promise) " : ""}${tell(thrown, []).traceback}\n`);
 }

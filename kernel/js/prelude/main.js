@@ -1,7 +1,8 @@
 // Sets up a kernel's globals. It runs once, into the memory image that every kernel starts from.
 
-import { Date, Error, define, global, install, now } from "./builtins.js";
+import { Date, Error, define, global, install, now, parseJson } from "./builtins.js";
 import { closeGroups } from "./console.js";
+import { bindInputs, finish, noteOwnGlobals, sendData, variables } from "./data.js";
 import { display, displayMedia } from "./display.js";
 import { describe, report } from "./errors.js";
 import "./globals.js";
@@ -10,13 +11,13 @@ import { inspect } from "./inspect.js";
 import { native } from "./native.js";
 import { declare, returned, settle } from "./scope.js";
 import { clearTimeout, queueMicrotask, setImmediate, setInterval, setTimeout } from "./timers.js";
-import { ToolError, agent, completion, output, tool, toolSchema } from "./tools.js";
+import { ToolError, agent, bindBare, completion, isBare, output, tool, toolSchema } from "./tools.js";
 
 const VALUE_CHARACTERS = 65536;
 const wallClock = Date.now;
 
 install(global, {
-  agent, completion, display, env, log, output, parallel, phase, pipeline, print, read, tool, ToolError, write,
+  agent, completion, display, env, finish, log, output, parallel, phase, pipeline, print, read, tool, ToolError, write,
   tool_schema: toolSchema,
   queueMicrotask, setImmediate, setInterval, setTimeout,
   clearImmediate: clearTimeout, clearInterval: clearTimeout, clearTimeout,
@@ -37,7 +38,17 @@ define(global, "performance", {
 // With the usual 10, an error inside a package would not reach back to the cell's line.
 /** @type {any} */ (Error).stackTraceLimit = 50;
 
+noteOwnGlobals();
+
 native.entries = {
+  /** @param {string} json The kernel crate's `Bindings`. */
+  bind(json) {
+    const { inputs, bareTools } = parseJson(json);
+    bindBare(bareTools);
+    bindInputs(inputs);
+  },
+  sendData,
+  variables: () => variables(isBare),
   declare,
   settle,
   returned,

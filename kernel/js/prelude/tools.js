@@ -2,13 +2,14 @@
 
 import { withMedia } from "./blocks.js";
 import {
-  Error, String, customInspect, define, every, filter, find, forEach, global, indexOf, install, join, map, parseJson, push, slice,
-  startsWith, toJson, toPrimitive,
+  Error, String, customInspect, define, deleteProperty, every, filter, find, forEach, getOwnPropertyDescriptor, global, hasOwn, indexOf,
+  install, isArray, join, keys, map, parseJson, push, slice, startsWith, table, toPrimitive,
 } from "./builtins.js";
+import { toData } from "./data.js";
 import { shownWhole } from "./inspect.js";
 import { native } from "./native.js";
 
-/** @typedef {{ name: string, description: string, inputSchema: unknown }} ToolInfo */
+/** @typedef {{ name: string, description: string, inputSchema: any }} ToolInfo */
 
 const { Promise, Proxy } = global;
 
@@ -55,12 +56,65 @@ function call(name, args) {
     };
     let json;
     try {
-      json = toJson(args ?? {}) ?? "null";
+      json = toData(args ?? {});
     } catch (error) {
       fail(`The arguments of tool.${name} are not JSON: ${/** @type {Error} */ (error)?.message}`);
       return;
     }
     native.callTool(name, json, (succeeded, answer) => (succeeded ? resolve(withMedia(parseJson(answer))) : fail(answer)));
+  });
+}
+
+/**
+ * Names positional arguments in the order of the tool's schema. A lone object may be the arguments themselves.
+ * @param {string} name
+ * @param {any[]} given
+ * @param {boolean} isPlainFunction
+ */
+function argumentsOf(name, given, isPlainFunction) {
+  const only = given[0];
+  if (given.length <= 1 && (only === undefined || (only === null && !isPlainFunction))) return {};
+  const properties = filter(allTools(), (info) => info.name === name)[0]?.inputSchema?.properties ?? {};
+  const names = keys(properties);
+  if (given.length === 1 && names.length === 0) return only;
+  if (given.length === 1 && typeof only === "object" && only !== null && !isArray(only)) {
+    const type = properties[names[0]]?.type;
+    const isForeign = () => keys(only).length > 0 && every(keys(only), (key) => !hasOwn(properties, key));
+    const isFirst = isPlainFunction ? type === undefined || indexOf(isArray(type) ? type : [type], "object") >= 0 : type === "object" && isForeign();
+    if (!isFirst && (isPlainFunction || native.className(only) === "Object")) return only;
+  }
+  if (given.length > names.length) {
+    const takes = names.length > 0 ? `at most ${names.length} (${join(names, ", ")})` : "none";
+    throw new ToolError(`tool.${name} got ${given.length} arguments, and takes ${takes}.`);
+  }
+  const named = { __proto__: null };
+  forEach(given, (value, place) => define(named, names[place], { value, enumerable: true }));
+  return named;
+}
+
+/** The plain functions of bare tools, by name. */
+const bare = table();
+
+/** @param {unknown} value */
+export function isBare(value) {
+  let isFound = false;
+  bare.forEach((known) => (isFound ||= known === value));
+  return isFound;
+}
+
+/**
+ * Makes these tools plain functions, and no others. A cell's own names win.
+ * @param {string[]} names
+ */
+export function bindBare(names) {
+  bare.forEach((known, name) => {
+    if (getOwnPropertyDescriptor(global, name)?.value === known) deleteProperty(global, name);
+  });
+  bare.clear();
+  forEach(names, (name) => {
+    if (hasOwn(global, name)) return;
+    bare.set(name, /** @param {unknown[]} given */ (...given) => call(name, argumentsOf(name, given, true)));
+    define(global, name, { value: bare.get(name), writable: true, configurable: true });
   });
 }
 
@@ -94,10 +148,10 @@ function toolNamed(name) {
     if (names.length > 0) return `[host tools: ${join(names, ", ")}]`;
     return name ? `[host tool ${name}]` : "[no host tools]";
   };
-  /** @param {unknown} args */
-  const target = (args) => {
+  /** @param {unknown[]} given */
+  const target = (...given) => {
     if (!name) throw new ToolError("Name the tool, as in tool.NAME({...}). tool_schema() lists them.");
-    return call(name, args);
+    return call(name, argumentsOf(name, given, false));
   };
   install(target, { [customInspect]: summary, [toPrimitive]: summary });
   /** @param {string | symbol} key */

@@ -5,7 +5,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use cellkeep_kernel::limits::TEXT_BYTES;
-use cellkeep_kernel::{CellError, Ending};
+use cellkeep_kernel::{Bindings, CellError, Ending};
 use wasmtime::{Result, bail};
 
 use crate::engine::{Completion, Frame, Owner, PromiseState, Value};
@@ -29,6 +29,7 @@ const DEADLOCK: &str = "the cell awaits a promise that nothing can settle: no ti
 
 /// Why the event loop leaves a cell early.
 enum Halt {
+    /// It was stopped, or called `finish`.
     Stopped,
     Trapped(wasmtime::Error),
 }
@@ -65,13 +66,21 @@ impl<'a> EventLoop<'a> {
     }
 
     /// `None` if the cell was stopped and its state kept.
-    pub fn run(mut self, code: &str, file: &str) -> Result<Option<Ending>> {
-        let ending = match self.evaluate(code, file) {
+    pub fn run(
+        mut self,
+        code: &str,
+        file: &str,
+        bindings: Option<&Bindings>,
+    ) -> Result<Option<Ending>> {
+        let ending = match self.evaluate(code, file, bindings) {
             Ok(ending) => Some(ending),
             Err(Halt::Trapped(trap)) => return Err(trap),
             Err(Halt::Stopped) => {
                 self.wind_down()?;
-                None
+                self.control
+                    .stop()
+                    .is_none()
+                    .then_some(Ending::Completed { value: None })
             }
         };
         let closed = self.js.call(self.entries.close_groups, &[])?;
@@ -82,8 +91,17 @@ impl<'a> EventLoop<'a> {
         Ok(ending)
     }
 
-    fn evaluate(&mut self, code: &str, file: &str) -> Step<Ending> {
+    fn evaluate(&mut self, code: &str, file: &str, bindings: Option<&Bindings>) -> Step<Ending> {
         self.check_stop()?;
+        if let Some(bindings) = bindings {
+            let json = self
+                .js
+                .new_string(&serde_json::to_string(bindings).unwrap_or_default())?;
+            self.held.push(json);
+            if let Err(thrown) = self.call(self.entries.bind, &[json])? {
+                return self.describe(thrown).map(Ending::Raised);
+            }
+        }
         let parsed = match rewrite::parse(code) {
             Ok(parsed) => parsed,
             Err(error) => return Ok(Ending::Raised(self.syntax_error(error, file))),
@@ -106,9 +124,14 @@ impl<'a> EventLoop<'a> {
         self.settle(matches!(result, Some(Ok(_))))?;
 
         let ending = match result {
-            Some(Ok(value)) => Ending::Completed {
-                value: self.show(value)?,
-            },
+            Some(Ok(value)) => {
+                if bindings.is_some_and(|it| it.wants_json) {
+                    let _sent = self.call(self.entries.send_data, &[value])?;
+                }
+                Ending::Completed {
+                    value: self.show(value)?,
+                }
+            }
             Some(Err(thrown)) => Ending::Raised(self.describe(thrown)?),
             None => {
                 let frames = traceback::waiting_frames(&mut self.js);
@@ -434,7 +457,7 @@ impl<'a> EventLoop<'a> {
     ) -> Step<Completion> {
         self.check_stop()?;
         let result = self.run_as(owner, code)?;
-        if self.control.stop().is_some() {
+        if self.check_stop().is_err() {
             self.js.discard(result)?;
             return Err(Halt::Stopped);
         }
@@ -461,8 +484,13 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    fn check_stop(&self) -> Step<()> {
-        self.control.stop().map_or(Ok(()), |_| Err(Halt::Stopped))
+    fn check_stop(&mut self) -> Step<()> {
+        let has_finished =
+            (self.js.host().cell.as_ref()).is_some_and(|it| it.finished_by.is_some());
+        match has_finished || self.control.stop().is_some() {
+            true => Err(Halt::Stopped),
+            false => Ok(()),
+        }
     }
 }
 

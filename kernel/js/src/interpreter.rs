@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use cellkeep_kernel::{CellRequest, Ending, KernelSpec, KernelState, Outcome, Verdict};
+use cellkeep_kernel::{Bindings, CellRequest, Ending, KernelSpec, KernelState, Outcome, Verdict};
 use wasmtime::{Result, Store, Trap};
 
 use crate::callbacks::{self, interrupts, native_functions};
@@ -43,6 +43,7 @@ pub(crate) struct Interpreter {
     /// The state before the cell that runs or comes next, or why there is none.
     saved: std::result::Result<Saved, String>,
     is_saved_stale: bool,
+    has_had_bare_tools: bool,
     rollback: bool,
     rollback_max_mb: u64,
     max_bytes: usize,
@@ -66,6 +67,7 @@ impl Interpreter {
             store: None,
             saved: Err("rollback is off".to_owned()),
             is_saved_stale: false,
+            has_had_bare_tools: false,
             rollback: session.spec.rollback,
             rollback_max_mb: session.spec.rollback_max_mb,
             max_bytes: session.max_bytes(),
@@ -149,18 +151,25 @@ impl Interpreter {
             owner: self.owner,
             sink: request.sink,
             interrupts: InterruptState::new(control.clone()),
+            data: None,
+            finished_by: None,
             displays: Default::default(),
             resolver: None,
         });
 
+        // Once there have been bare tools, a cell without any has to take them away.
+        self.has_had_bare_tools |= !request.bindings.bare_tools.is_empty();
+        let bindings = Some(&request.bindings)
+            .filter(|it| self.has_had_bare_tools || **it != Bindings::default());
         let mut js = Js::of(&mut store);
         interrupts::pace_collector(&mut js);
-        let result =
-            EventLoop::new(js, self.engine.entries, control.clone(), self.owner).run(&code, &file);
+        let result = EventLoop::new(js, self.engine.entries, control.clone(), self.owner)
+            .run(&code, &file, bindings);
         control.finish();
         // An overflow wrecks the heap, so it is the cause of any trap that followed.
         let result = (self.engine.check_stack(Js::of(&mut store).memory())).and(result);
-        let cell = store.data_mut().cell.take();
+        let mut cell = store.data_mut().cell.take();
+        let data = cell.as_mut().and_then(|cell| cell.data.take());
         let mut ended_earlier_work = cell.is_some_and(|cell| cell.interrupts.ended_earlier_work);
 
         let ending = match result {
@@ -187,8 +196,35 @@ impl Interpreter {
         {
             *note = format!("{note} {EARLIER_WORK}");
         }
-        let verdict = self.verdict.clone();
+        let mut verdict = self.verdict.clone();
+        if data.as_ref().is_some_and(|data| data.is_finished) {
+            // What it left pending ends with it, and that is no news.
+            verdict = Some(self.stop())
+                .filter(|it| it.state != KernelState::Kept)
+                .unwrap_or(verdict);
+        }
+        verdict.data = data;
         ending.map(|ending| Outcome { ending, verdict })
+    }
+
+    /// As JSON. It runs no code of a cell's, so it needs no way to be stopped.
+    pub fn variables(&mut self) -> Result<String> {
+        self.save();
+        let Some(store) = &mut self.store else {
+            return Ok("[]".into());
+        };
+        let mut js = Js::of(store);
+        let listed = js.call(self.engine.entries.variables, &[])?;
+        let text = listed.map_or(Ok(None), |text| js.text(text, usize::MAX))?;
+        js.discard(listed)?;
+        Ok(text.unwrap_or_default())
+    }
+
+    /// After a trap between cells. The checkpoint is as good as the instance was.
+    pub fn lose_instance(&mut self) {
+        if let Some(store) = self.store.take() {
+            self.verdict = self.recover("The engine crashed", store.into_data());
+        }
     }
 
     /// What a trap means, as the start of a note and as the cell's ending.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cellkeep_kernel::{
     BoxFuture, CellError, CellRequest, Ending, InterruptHandle, InterruptResolver, Kernel,
-    KernelSpec, Outcome, Turn, Usage,
+    KernelSpec, Outcome, Turn, Usage, Variable,
 };
 use futures::{FutureExt, future};
 use parking_lot::Mutex;
@@ -32,6 +32,7 @@ pub(crate) struct JsKernel {
 enum Command {
     Run(CellRequest, Unfinished, oneshot::Sender<Option<Outcome>>),
     Stop(InterruptResolver),
+    Variables(oneshot::Sender<String>),
     /// Answered by being dropped.
     Close(oneshot::Sender<()>),
 }
@@ -45,7 +46,7 @@ impl Drop for Unfinished {
     }
 }
 
-/// It holds three commands at most, as the manager waits for each cell to settle.
+/// It holds few commands, as the manager waits for each cell to settle.
 #[derive(Default)]
 struct Mailbox {
     commands: VecDeque<Command>,
@@ -147,8 +148,13 @@ fn obey(command: Option<Command>, slot: &mut Option<Box<Interpreter>>) {
             *slot = None;
             drop(done);
         }
+        (Some(Command::Variables(reply)), Some(interpreter)) => match interpreter.variables() {
+            Ok(json) => drop(reply.send(json)),
+            // A trap leaves the instance half way through something.
+            Err(_) => interpreter.lose_instance(),
+        },
         (None, Some(interpreter)) => interpreter.save(),
-        (Some(Command::Run(..)) | None, None) => {}
+        (Some(Command::Run(..) | Command::Variables(_)) | None, None) => {}
     }
 }
 
@@ -192,9 +198,13 @@ impl Kernel for JsKernel {
         Box::pin(async { stack?.await.ok() })
     }
 
-    fn send(&mut self, _: Turn, _: String, _: bool) -> BoxFuture<'static, Result<(), String>> {
-        let refusal = "a JavaScript cell has no standard input; only Python cells take text";
-        future::ready(Err(refusal.to_owned())).boxed()
+    fn variables(&mut self) -> BoxFuture<'static, Result<Vec<Variable>, String>> {
+        let (reply, listed) = oneshot::channel();
+        self.post(Command::Variables(reply));
+        Box::pin(async {
+            let json = listed.await.map_err(|_| "the engine crashed")?;
+            serde_json::from_str(&json).map_err(|error| error.to_string())
+        })
     }
 
     fn usage(&mut self) -> BoxFuture<'static, Usage> {

@@ -15,6 +15,9 @@ pub(crate) const SCHEME: &str = "cellkeep:";
 /// The prelude's functions that the host calls; prelude/main.js describes them.
 #[derive(Clone, Copy)]
 pub(crate) struct Entries {
+    pub bind: Value,
+    pub send_data: Value,
+    pub variables: Value,
     pub declare: Value,
     pub settle: Value,
     pub returned: Value,
@@ -50,6 +53,9 @@ pub(crate) fn install(js: &mut Js<'_>, native: Value) -> Result<Entries> {
     js.host().handles.rejections.take();
     let entries = js.get(native, "entries")?;
     Ok(Entries {
+        bind: js.get(entries, "bind")?,
+        send_data: js.get(entries, "sendData")?,
+        variables: js.get(entries, "variables")?,
         declare: js.get(entries, "declare")?,
         settle: js.get(entries, "settle")?,
         returned: js.get(entries, "returned")?,

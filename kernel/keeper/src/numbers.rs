@@ -1,11 +1,15 @@
 //! The descriptor and signal numbers that the processes agree on.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::io::{FdFlags, fcntl_setfd};
 
 // High numbers stay clear of what cells open, and of what they close or overwrite by habit.
+/// As [`OUTPUT`], for descriptor 2. It is the same pipe unless the session splits its streams.
+pub const ERRORS: RawFd = 239;
 pub const CONTROL: RawFd = 240;
-/// A copy of the output pipe, from which descriptors 1 and 2 are renewed.
+/// A copy of the output pipe, from which descriptor 1 is renewed.
 pub const OUTPUT: RawFd = 241;
 /// `/dev/null`, from which descriptor 0 is renewed.
 pub const EMPTY: RawFd = 242;
@@ -15,7 +19,7 @@ pub const LOADAVG: RawFd = 244;
 /// Where the kernel asks the keeper to freeze its threads.
 pub const FREEZER: RawFd = 245;
 /// Those that a kernel has for as long as it lives.
-pub const LASTING: std::ops::RangeInclusive<RawFd> = CONTROL..=FREEZER;
+pub const LASTING: std::ops::RangeInclusive<RawFd> = ERRORS..=FREEZER;
 /// It lasts only while the interpreter starts.
 pub const PROGRESS: RawFd = 246;
 /// Where a kernel's program finds the files that the manager sent with it.
@@ -43,4 +47,11 @@ pub fn place(source: impl AsRawFd, number: RawFd) -> io::Result<()> {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
+}
+
+/// Gives standard error the pipe that came with a kernel's settings.
+pub fn split_streams(pipe: OwnedFd) -> io::Result<()> {
+    place(pipe.as_raw_fd(), 2)?;
+    place(pipe, ERRORS)?;
+    Ok(fcntl_setfd(borrow(ERRORS), FdFlags::CLOEXEC)?)
 }

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 class Host:
     display = staticmethod(_guest.display)
     phase = staticmethod(_guest.phase)
+    send_data = staticmethod(_guest.send_data)
     tools = staticmethod(_guest.tools)
     call_tool = staticmethod(_guest.call_tool)
     stop_requested = staticmethod(_guest.stop_requested)
@@ -61,12 +62,19 @@ class Kernel:
         )
         faulthandler.register(_guest.DUMP_SIGNAL, _guest.DUMP_DESCRIPTOR, all_threads=False)
 
-    def run(self, run_id: str, code: str, has_input: bool) -> Result:
+    def run(self, run_id: str, code: str, bindings: str | None, has_input: bool) -> Result:
         self._work, self._is_unwinding = threads.CellWork(), False
         if has_input:
             # What this cell leaves unread in the buffer is not for the next.
             self._stdin = None
-        return self._shell.run(run_id, code, self._close_dead if self._dead_files else None)
+        prepare = self._close_dead if self._dead_files else None
+        return self._shell.run(run_id, code, bindings, prepare)
+
+    def variables(self) -> str:
+        with Pristine():
+            from .shell import variables
+
+            return variables.describe(self._shell.namespace)
 
     def _close_dead(self) -> None:
         with Pristine():

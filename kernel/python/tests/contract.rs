@@ -8,7 +8,6 @@ use cellkeep_kernel::{
 };
 use cellkeep_python::PythonLauncher;
 use cellkeep_sandbox::{Level, Policy};
-use serde_json::Value;
 use tempfile::TempDir;
 
 struct Discard;
@@ -23,7 +22,7 @@ impl CellSink for Discard {
     fn tools(&self) -> Vec<ToolInfo> {
         Vec::new()
     }
-    fn call_tool(&self, _: &str, _: JsonText) -> BoxFuture<'static, Result<Value, String>> {
+    fn call_tool(&self, _: &str, _: JsonText) -> BoxFuture<'static, Result<JsonText, String>> {
         unreachable!("no cell here calls a tool")
     }
 }
@@ -39,6 +38,7 @@ async fn launch() -> (Box<dyn Kernel>, TempDir) {
         write: Vec::new(),
         hidden: Vec::new(),
         env: Vec::new(),
+        set_env: Vec::new(),
         network: false,
         memory_mb: 1024,
         max_processes: 16,

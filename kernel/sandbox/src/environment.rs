@@ -66,6 +66,7 @@ fn variables(policy: &Policy) -> Variables {
     };
     variables.insert("TMPDIR".into(), text(&policy.scratch));
     variables.insert("PWD".into(), text(&policy.workspace));
+    variables.extend(policy.set_env.iter().cloned());
     variables
 }
 

@@ -17,6 +17,7 @@ fn open_session(top: &Path, level: Level, workspace: &str) {
         write: Vec::new(),
         hidden: vec![top.join("state")],
         env: Vec::new(),
+        set_env: Vec::new(),
         network: false,
         memory_mb: 1,
         max_processes: 1,

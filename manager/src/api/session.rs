@@ -1,5 +1,7 @@
 //! A handle on one session.
 
+use cellkeep_kernel::limits::VARIABLES;
+use cellkeep_kernel::{Language, Variable};
 use futures::future::try_join_all;
 use tokio::sync::oneshot;
 
@@ -102,6 +104,41 @@ impl Session {
             } else {
                 Err(session.unknown())
             }
+        }
+    }
+
+    /// The names that cells have defined in a language's kernel, by name. It runs none of their
+    /// code, and leaves no cell. It is refused as busy while that kernel has a live cell.
+    pub fn variables(
+        &self,
+        language: Language,
+    ) -> impl Future<Output = Result<Vec<Variable>>> + Send + use<> {
+        let registry = self.manager.registry();
+        let found = registry.sessions(Some(&self.name));
+        let open = found.iter().find(|core| !core.is_closing());
+        let asked = (registry.context.services.launcher(language)).and_then(|_| {
+            let Some(core) = open else { return Ok(None) };
+            match core.records(0).iter().rfind(|it| it.language == language) {
+                Some(live) => Err(Error::busy(live.snapshot())),
+                None => Ok(core
+                    .kernel_slot(language)
+                    .with_kernel(|kernel| kernel.variables())),
+            }
+        });
+        async move {
+            let Some(asked) = asked? else {
+                return Ok(Vec::new());
+            };
+            let failed =
+                |why| Error::unavailable(format!("The variables cannot be listed: {why}."));
+            let mut variables = asked.await.map_err(failed)?;
+            variables.truncate(VARIABLES);
+            for it in &mut variables {
+                for text in [&mut it.name, &mut it.type_name, &mut it.summary] {
+                    *text = wording::one_line(text, 200);
+                }
+            }
+            Ok(variables)
         }
     }
 

@@ -26,7 +26,12 @@ impl Record {
     }
 
     pub fn forget_displays(&self) {
-        self.with_shown(|cell| cell.displays = wording::forgotten_displays());
+        self.with_shown(|cell| {
+            cell.drop_json("it was forgotten, to make room for later cells");
+            if !cell.displays.is_empty() {
+                cell.displays = wording::forgotten_displays();
+            }
+        });
         self.display_permits.lock().clear();
     }
 

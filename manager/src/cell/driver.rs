@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cellkeep_kernel::limits::TEXT_BYTES;
 use cellkeep_kernel::{
-    CellError, CellRequest, Ending, InterruptHandle, KernelState, Outcome, Verdict,
+    Bindings, CellError, CellRequest, Ending, InterruptHandle, KernelState, Outcome, Verdict,
 };
 use futures::FutureExt;
 use tokio::time::sleep_until;
@@ -21,6 +21,7 @@ pub(crate) struct Job {
     pub record: Arc<Record>,
     pub session: Arc<dyn Host>,
     pub code: String,
+    pub bindings: Bindings,
 }
 
 pub(crate) async fn drive(job: Job) {
@@ -107,13 +108,17 @@ impl Job {
             if record.phase().is_over() {
                 return Ok(Verdict::kept());
             }
-            let request = CellRequest::new(
+            let mut request = CellRequest::new(
                 record.turn,
                 record.run_id.clone(),
                 self.code.clone(),
                 record.takes_stdin,
                 sink.clone(),
             );
+            request.bindings = Bindings {
+                bare_tools: session.tools().bare_names(&record.services.tools()),
+                ..self.bindings.clone()
+            };
             let running = self.kernel_slot().with_kernel(|kernel| kernel.run(request));
             let mut running =
                 running.ok_or_else(|| Error::unavailable("The kernel has shut down."))?;

@@ -368,6 +368,9 @@ impl Record {
             claim.write(*end, &mut settled);
         }
         settled.take_verdict(verdict);
+        if (settled.json.as_ref()).is_some_and(|json| !self.reserve_displays(json.as_str().len())) {
+            settled.drop_json("unacknowledged notices hold all the room for results; ack them");
+        }
         if !detached {
             *self.shown.lock() = settled;
             return self.emit_end();
@@ -440,12 +443,13 @@ impl Record {
     /// The cell without its output or displays, for lists.
     pub fn outline(&self) -> Cell {
         let mut shown = self.shown.lock();
-        let displays = std::mem::take(&mut shown.displays);
+        let large = (std::mem::take(&mut shown.displays), shown.json.take());
         let cell = Cell {
             late_output: None,
+            stderr: None,
             ..self.aged(shown.clone())
         };
-        shown.displays = displays;
+        (shown.displays, shown.json) = large;
         cell
     }
 

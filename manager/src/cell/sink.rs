@@ -7,7 +7,6 @@ use std::sync::Arc;
 use cellkeep_kernel::{BoxFuture, CellSink, Display, JsonText, ToolInfo, limits};
 use futures::FutureExt;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -38,10 +37,33 @@ pub(super) struct Sink {
 struct Open {
     record: Arc<Record>,
     session: Arc<dyn Host>,
-    late_output: Vec<u8>,
-    late_output_cut: bool,
+    late_output: Tail,
+    stderr: Tail,
     display_bytes: usize,
     displays_dropped: bool,
+}
+
+/// The end of a stream.
+#[derive(Default)]
+struct Tail {
+    bytes: Vec<u8>,
+    is_cut: bool,
+}
+
+impl Tail {
+    /// Returns all that is kept.
+    fn add(&mut self, bytes: &[u8], limit: usize) -> String {
+        self.bytes.extend(bytes);
+        let excess = self.bytes.len().saturating_sub(limit);
+        self.bytes.drain(..excess);
+        self.is_cut |= excess > 0;
+        let cut = if self.is_cut {
+            "[... earlier bytes omitted ...]\n"
+        } else {
+            ""
+        };
+        format!("{cut}{}", String::from_utf8_lossy(&self.bytes))
+    }
 }
 
 impl Sink {
@@ -49,8 +71,8 @@ impl Sink {
         let open = Open {
             record: record.clone(),
             session: session.clone(),
-            late_output: Vec::new(),
-            late_output_cut: false,
+            late_output: Tail::default(),
+            stderr: Tail::default(),
             display_bytes: 0,
             displays_dropped: false,
         };
@@ -134,6 +156,15 @@ impl CellSink for Sink {
         self.with(|open| open.write(bytes));
     }
 
+    fn error_output(&self, bytes: &[u8]) {
+        self.with(|open| {
+            if open.record.shown.lock().stderr.is_none() {
+                return open.write(bytes);
+            }
+            open.record.shown.lock().stderr = Some(open.stderr.add(bytes, limits::STDERR_BYTES));
+        });
+    }
+
     fn is_behind(&self) -> bool {
         let record = self.with(|open| open.record.clone());
         let record = record.filter(|record| record.output.lock().is_behind());
@@ -142,19 +173,7 @@ impl CellSink for Sink {
 
     fn late_output(&self, bytes: &[u8]) {
         self.with(|open| {
-            open.late_output.extend(bytes);
-            let excess = open
-                .late_output
-                .len()
-                .saturating_sub(limits::LATE_OUTPUT_BYTES);
-            open.late_output.drain(..excess);
-            open.late_output_cut |= excess > 0;
-            let cut = if open.late_output_cut {
-                "[... earlier bytes omitted ...]\n"
-            } else {
-                ""
-            };
-            let text = format!("{cut}{}", String::from_utf8_lossy(&open.late_output));
+            let text = open.late_output.add(bytes, limits::LATE_OUTPUT_BYTES);
             open.record.shown.lock().late_output = Some(text).filter(|text| !text.is_empty());
         });
     }
@@ -193,7 +212,7 @@ impl CellSink for Sink {
         &self,
         name: &str,
         arguments: JsonText,
-    ) -> BoxFuture<'static, Result<Value, String>> {
+    ) -> BoxFuture<'static, Result<JsonText, String>> {
         let ended = || "The cell ended before the host tool answered.".to_owned();
         let owners = self.with(|open| (open.record.clone(), open.session.clone()));
         let Some((record, session)) = owners else {

@@ -18,10 +18,13 @@ use crate::cell::{Host, Input, Job, KernelSlot, Limits, Notices, Record, Reply, 
 use crate::output::Output;
 use crate::settings::Resolved;
 use crate::tools::Toolbox;
-use crate::{Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, folders, limits};
+use crate::{
+    Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, Streams, folders, limits,
+};
 
 mod history;
 mod network;
+mod setup;
 
 pub(crate) use history::{Dormant, History};
 
@@ -158,6 +161,7 @@ impl SessionCore {
         let limits = Limits::new(&run, &self.settings);
         let mut cell = Cell::accepted(&self.name, run_id, &run);
         cell.queued = !is_first;
+        cell.stderr = (self.settings.streams == Streams::Split).then(String::new);
         let (bounds, spills) = (self.settings.output_bounds(), &self.services.spills);
         let output = Output::new(bounds, spills, &cell.run_id);
         let record = Record::blank(&self.services, cell, output, limits).accepted_by(
@@ -175,6 +179,7 @@ impl SessionCore {
             record: record.clone(),
             session: self.clone(),
             code: run.code,
+            bindings: run.bindings,
         };
         self.drivers.spawn_on(drive(job), &self.services.runtime);
         Ok(record)
@@ -258,7 +263,15 @@ impl Host for SessionCore {
             let access = self.access.clone();
             spec.gateway = Some(Arc::new(KernelGateway { access, language }));
             let launched = services.launcher(language)?.launch(spec).await;
-            let kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
+            let mut kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
+            if let Some(code) = self
+                .settings
+                .setup
+                .as_ref()
+                .and_then(|it| it.get(&language))
+            {
+                setup::run(&mut *kernel, code, self.tools().list(&services.tools())).await?;
+            }
             tracing::debug!(session = ?self.name, %language, "kernel started");
             Ok(kernel)
         })

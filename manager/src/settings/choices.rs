@@ -54,3 +54,14 @@ pub enum NetworkMax {
     /// The host's whole network.
     All,
 }
+
+/// Where a cell's standard error goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Streams {
+    /// Into `output`, in write order.
+    Merged,
+    /// Into `stderr`.
+    Split,
+}

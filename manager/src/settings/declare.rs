@@ -117,6 +117,11 @@ macro_rules! settings {
                 Self { $($name: self.$name.filter(|_| given.$name.is_some())),* }
             }
 
+            pub(super) fn only(self, is_kept: impl Fn(&Field) -> bool) -> Self {
+                let mut kept = FIELDS.iter().map(is_kept);
+                Self { $($name: kept.next().filter(|it| *it).and(self.$name)),* }
+            }
+
             pub(super) fn given_fields(&self) -> impl Iterator<Item = &'static Field> {
                 let fields = FIELDS.iter().zip([$(self.$name.is_some()),*]);
                 fields.filter_map(|(field, is_given)| is_given.then_some(field))

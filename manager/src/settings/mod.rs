@@ -9,7 +9,7 @@ mod table;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use choices::{NetworkMax, OnTimeout, Packages, Sandbox};
+pub use choices::{NetworkMax, OnTimeout, Packages, Sandbox, Streams};
 pub use declare::{Field, variable_for};
 pub(crate) use resolved::Resolved;
 pub use rules::FieldKind;
@@ -45,6 +45,20 @@ impl Settings {
     #[doc(hidden)]
     pub fn seconds(name: &str, seconds: f64) -> Result<Duration> {
         rules::Seconds.check(name, seconds)
+    }
+
+    /// Parts these into the operator's settings and a session's.
+    #[doc(hidden)]
+    pub fn split_off_operators(&mut self) -> Self {
+        let operators = self.clone().only(|field| field.is_operator_only);
+        *self = std::mem::take(self).only(|field| !field.is_operator_only);
+        operators
+    }
+
+    /// A session's settings as a manager with these would report them, or its refusal.
+    #[doc(hidden)]
+    pub fn in_force(self) -> Result<Self> {
+        Resolved::new(self).map(|resolved| resolved.to_settings())
     }
 
     pub(crate) fn refuse_operator_settings(&self) -> Result<()> {

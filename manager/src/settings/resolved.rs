@@ -8,7 +8,7 @@ use cellkeep_sandbox::{Level, Policy};
 
 use super::rules::existing;
 use super::table::Values;
-use super::{NetworkMax, Packages, Sandbox, Settings};
+use super::{NetworkMax, Packages, Sandbox, Settings, Streams};
 use crate::output::Bounds;
 use crate::{Error, Result, folders};
 
@@ -133,6 +133,12 @@ impl Resolved {
             write: self.write.clone(),
             hidden: hidden.to_vec(),
             env: self.env.clone(),
+            set_env: self
+                .set_env
+                .iter()
+                .flatten()
+                .map(|(name, text)| (name.clone(), text.clone()))
+                .collect(),
             network: self.network,
             memory_mb: self.memory_mb.unwrap_or(usual_memory_mb),
             max_processes: self.max_processes,
@@ -144,6 +150,7 @@ impl Resolved {
         (spec.rollback, spec.rollback_max_mb) = (self.rollback, self.rollback_max_mb);
         spec.interrupt_grace = self.interrupt_grace;
         spec.parallel_width = self.parallel_width;
+        spec.splits_streams = self.streams == Streams::Split;
         Ok(spec)
     }
 

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cellkeep_gateway::HostRule;
+use cellkeep_kernel::Language;
 
+use crate::limits::CODE_BYTES;
 use crate::{Error, Result};
 
 /// Ten years: as good as for ever, and safe to add to any instant.
@@ -27,6 +29,8 @@ pub enum FieldKind {
     Hosts,
     /// Names, each with its hosts.
     HostsByName,
+    /// Names, each with a text.
+    TextByName,
 }
 
 pub(crate) trait Rule<Given> {
@@ -257,6 +261,68 @@ impl Rule<BTreeMap<String, Vec<String>>> for HostsByVariable {
         let entries = value.iter();
         entries
             .map(|(name, hosts)| (name.clone(), Hosts::restate(hosts)))
+            .collect()
+    }
+}
+
+pub(crate) struct TextByVariable;
+
+impl Rule<BTreeMap<String, String>> for TextByVariable {
+    keeps_type!(BTreeMap<String, String>, TextByName);
+
+    fn check(&self, name: &str, given: BTreeMap<String, String>) -> Result<Self::Value> {
+        /// Linux passes a program no longer variable.
+        const BYTES: usize = 127 * 1024;
+        check_length(name, given.len())?;
+        VariableNames.check(name, given.keys().cloned().collect())?;
+        if given.values().any(|text| text.contains('\0')) {
+            return Err(Error::invalid(format!(
+                "A value in {name} has a NUL, which no variable can hold."
+            )));
+        }
+        if given
+            .iter()
+            .map(|(name, text)| name.len() + text.len())
+            .sum::<usize>()
+            > BYTES
+        {
+            return Err(Error::limit(format!(
+                "{name} may have {} KiB in all.",
+                BYTES >> 10
+            )));
+        }
+        Ok(given)
+    }
+}
+
+pub(crate) struct CodeByLanguage;
+
+impl Rule<BTreeMap<String, String>> for CodeByLanguage {
+    type Value = BTreeMap<Language, String>;
+
+    fn kind(&self) -> FieldKind {
+        FieldKind::TextByName
+    }
+
+    fn check(&self, name: &str, given: BTreeMap<String, String>) -> Result<Self::Value> {
+        let read = |(language, code): (String, String)| {
+            let language = (language.parse())
+                .map_err(|why| Error::invalid(format!("{name} has an {why}.")))?;
+            match code.len() {
+                ..=CODE_BYTES => Ok((language, code)),
+                _ => Err(Error::limit(format!(
+                    "{name} may have {} MiB of code.",
+                    CODE_BYTES >> 20
+                ))),
+            }
+        };
+        given.into_iter().map(read).collect()
+    }
+
+    fn restate(value: &Self::Value) -> BTreeMap<String, String> {
+        value
+            .iter()
+            .map(|(language, code)| (language.to_string(), code.clone()))
             .collect()
     }
 }

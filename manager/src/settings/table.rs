@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use cellkeep_kernel::Level;
 
-use super::choices::{NetworkMax, OnTimeout, Packages, Sandbox};
+use super::choices::{NetworkMax, OnTimeout, Packages, Sandbox, Streams};
 use super::declare::settings;
 use super::rules::*;
 
@@ -87,6 +87,9 @@ settings! {
     /// Names of environment variables to pass on to cells
     env: Vec<String> { rule: VariableNames, default: Vec::new() }
 
+    /// Environment variables to set for cells, with their values
+    set_env: BTreeMap<String, String> { rule: TextByVariable }
+
     /// Let cells use the host's whole network
     network: bool { rule: Switch, default: false }
 
@@ -119,6 +122,12 @@ settings! {
         rule: Program,
         note: "`$VIRTUAL_ENV`, else the workspace's `.venv`, else `python3` on PATH",
     }
+
+    /// Code that every fresh kernel of a language runs first
+    setup: BTreeMap<String, String> { rule: CodeByLanguage, see: "data.md#set-up" }
+
+    /// Whether standard error goes into `output`, or apart into `stderr`
+    streams: Streams { rule: Choice(&["merged", "split"]), default: Streams::Merged }
 
     /// A kernel's memory in MiB
     memory_mb: u64 { rule: Count(1, MOST_MB), note: "Python and bash 4096; JavaScript 512" }

@@ -4,7 +4,7 @@
 //! pins it, with the small types that both share. A field may be added if it can be absent; any
 //! other change needs a new format number and a migration.
 
-use cellkeep_kernel::{CellError, Display, KernelState, Language, Usage};
+use cellkeep_kernel::{CellError, Display, JsonText, KernelState, Language, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -55,6 +55,14 @@ struct StoredCell {
     error: Option<CellError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stderr: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "in_a_string")]
+    json: Option<JsonText>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    json_error: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    finished: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     truncated: Option<Truncated>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,6 +98,23 @@ struct StoredCell {
     phase: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<ToolCallRecord>,
+}
+
+/// Inside a string, a result keeps its integers and adds nothing to a row's depth.
+mod in_a_string {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    use super::JsonText;
+
+    pub fn serialize<S: Serializer>(json: &Option<JsonText>, writer: S) -> Result<S::Ok, S::Error> {
+        json.as_ref().map(JsonText::as_str).serialize(writer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<JsonText>, D::Error> {
+        JsonText::exact(&String::deserialize(reader)?)
+            .map(Some)
+            .map_err(de::Error::custom)
+    }
 }
 
 /// The settings that a session's opener gave. They are kept by name, so a new setting needs nothing

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cellkeep_kernel::{CellError, Display, KernelState, Language, Usage, Verdict};
+use cellkeep_kernel::{CellError, Display, JsonText, KernelState, Language, Usage, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -89,6 +89,22 @@ pub struct Cell {
     /// The last expression as the language prints it, unless that is `None` or `undefined`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
+    /// The end of its standard error, in a session that splits its streams.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stderr: Option<String>,
+    /// Its result as data, if the run asked for that or the cell called `finish`.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "even_if_null"
+    )]
+    pub json: Option<JsonText>,
+    /// Why it has no `json`, although it should.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub json_error: Option<String>,
+    /// Whether it ended by calling `finish`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finished: bool,
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<CellError>,
@@ -148,6 +164,10 @@ pub struct Cell {
     pub tool_calls: Vec<ToolCallRecord>,
 }
 
+fn even_if_null<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<JsonText>, D::Error> {
+    JsonText::deserialize(field).map(Some)
+}
+
 /// The size of output that was clipped.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -204,7 +224,17 @@ impl Cell {
 
     pub(crate) fn take_verdict(&mut self, verdict: Verdict) {
         self.kernel_state = Some(verdict.state);
-        self.exit_code = verdict.exit_code;
+        // A cell that was stopped may have ended by itself too, a moment too late to count.
+        if matches!(self.cause, None | Some(Cause::Error | Cause::Crash)) {
+            self.exit_code = verdict.exit_code;
+        }
+        if let Some(data) = verdict.data.filter(|_| self.cause.is_none()) {
+            self.finished = data.is_finished;
+            match data.json {
+                Ok(json) => self.json = Some(json),
+                Err(why) => self.json_error = Some(wording::one_line(&why, 2000)),
+            }
+        }
         self.state_retained = verdict.state.retained();
         self.interrupt_note = verdict.note.map(|note| wording::one_line(&note, 2000));
     }
@@ -218,14 +248,24 @@ impl Cell {
         512 + self.output.len()
             + self.value.as_ref().map_or(0, String::len)
             + error
+            + self.stderr.as_ref().map_or(0, String::len)
             + self.display_weight()
     }
 
+    pub(crate) fn drop_json(&mut self, why: &str) {
+        if self.json.take().is_some() {
+            self.json_error = Some(why.into());
+        }
+    }
+
+    /// Its result as JSON can be as large as displays, and so shares their limits.
     pub(crate) fn display_weight(&self) -> usize {
-        self.displays
-            .iter()
-            .map(|display| json_weight(&display.data) + display.unparsed().map_or(0, str::len))
-            .sum()
+        self.json.as_ref().map_or(0, |json| json.as_str().len())
+            + self
+                .displays
+                .iter()
+                .map(|display| json_weight(&display.data) + display.unparsed().map_or(0, str::len))
+                .sum::<usize>()
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use cellkeep_kernel::{CellError, Display, KernelState};
+use cellkeep_kernel::{CellError, Display, KernelState, Variable};
 
 use super::cell::{Cause, Cell, CellState};
 use crate::screen;
@@ -23,6 +23,8 @@ pub enum Part {
     LateOutput,
     Phase,
     Stack,
+    /// Where streams are split.
+    Stderr,
     Value,
     /// The error with its frames.
     Error,
@@ -57,6 +59,10 @@ impl Part {
             ),
             Self::Phase => (Some("Phase:"), cell.phase.as_ref()?.into()),
             Self::Stack => (Some("It is at:"), cell.stack.as_ref()?.into()),
+            Self::Stderr => {
+                let text = cell.stderr.as_ref().filter(|text| !text.is_empty())?;
+                (Some("Standard error:"), screen(text).into())
+            }
             Self::Value => (Some("Value:"), cell.value.as_ref()?.into()),
             Self::Error => (
                 Some("Error:"),
@@ -159,6 +165,15 @@ pub(super) fn verdict(cell: &Cell) -> Option<String> {
         Some(note) => format!("{verdict} {note}"),
         None => verdict,
     })
+}
+
+/// One line for each, with columns apart by two spaces.
+pub fn variables(variables: &[Variable]) -> String {
+    let line = |it: &Variable| format!("{}  {}  {}", it.name, it.type_name, it.summary);
+    variables
+        .iter()
+        .map(|it| line(it).trim_end().to_owned() + "\n")
+        .collect()
 }
 
 /// The displays but for the value's own markup, which says the same at many times the length.

@@ -83,7 +83,10 @@ async fn a_host_tool_pauses_the_timeout_which_then_starts_afresh() {
         sink.call_tool("slow", json!(20).into()),
         sink.call_tool("slow", json!(100).into())
     );
-    assert_eq!(answers, (Ok(json!("done")), Ok(json!("done"))));
+    assert_eq!(
+        answers,
+        (Ok(json!("done").into()), Ok(json!("done").into()))
+    );
     let answer = pending.await.unwrap();
     assert_eq!(answer.duration_ms, 4000 + 100_000 + 5000);
     let calls: Vec<_> = answer

@@ -100,7 +100,8 @@ fn preamble(cell: &Cell) -> String {
 
 /// A cell's displays and value.
 pub fn displays_and_value(cell: &Cell) -> String {
-    render::displays(cell).map(display).collect::<String>() + &parts(cell, &[Part::Value])
+    render::displays(cell).map(display).collect::<String>()
+        + &parts(cell, &[Part::Stderr, Part::Value])
 }
 
 fn display(display: &Display) -> String {

@@ -1,11 +1,12 @@
 //! `eval`: one cell in the daemon, in a session that is set up as the caller is.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cellkeep::{Cell, ErrorKind, Language, Sandbox, SandboxLevel, SessionInfo, Settings};
+use cellkeep::{Cell, ErrorKind, JsonText, Language, Sandbox, SandboxLevel, SessionInfo, Settings};
 use cellkeep_manager::limits::{CODE_BYTES, ID_BYTES};
 use cellkeep_python::Interpreter;
 use serde::Deserialize;
@@ -44,9 +45,15 @@ pub struct Args {
     /// Start from an empty kernel
     #[arg(long)]
     reset: bool,
-    /// Let `cellkeep send` feed the cell's standard input (Python only)
+    /// Let `cellkeep send` feed the cell's standard input (not for JavaScript)
     #[arg(long)]
     stdin: bool,
+    /// Set a variable first, to JSON or else to text
+    #[arg(long, value_name = "NAME=VALUE", value_parser = read_input)]
+    input: Vec<(String, JsonText)>,
+    /// With json, give the last expression as data
+    #[arg(long, value_name = "FORM", value_parser = ["text", "json"])]
+    result: Option<String>,
     #[command(flatten)]
     printer: Printer,
     #[command(flatten)]
@@ -136,6 +143,7 @@ async fn evaluate(
         "session": session, "language": args.language, "code": code, "cellId": args.cell_id,
         "summary": args.summary.clone().unwrap_or_else(opening), "reset": args.reset, "stdin": args.stdin,
         "timeout": timeout, "onTimeout": on_timeout, "hardLimit": hard_limit,
+        "inputs": args.input.iter().cloned().collect::<BTreeMap<_, _>>(), "result": args.result,
     });
     let parting = "The cell was not stopped. Use `cellkeep ps` and `cellkeep stop` for that.";
     until_interrupted(parting, async {
@@ -143,7 +151,7 @@ async fn evaluate(
         let clips = ["head_bytes", "tail_bytes"].map(|name| args.settings.has_flag(name));
         let streams = !(args.printer.json || is_sent_off || clips.contains(&true));
         let mut transcript = streams.then(Transcript::default);
-        let cell: Cell = match &mut transcript {
+        let mut cell: Cell = match &mut transcript {
             None => daemon.connection().await?.call("run", &params).await?,
             Some(transcript) => match streaming::run(&mut daemon, &params, transcript).await {
                 Ok(cell) => cell,
@@ -159,10 +167,25 @@ async fn evaluate(
             args.printer.ending(&cell).await;
             return Ok(0);
         }
+        if args.result.as_deref() == Some("json") && !args.printer.json {
+            if let Some(why) = &cell.json_error {
+                return Err(Failure::new(format!("The result is no data: {why}.")));
+            }
+            cell.value = cell.json.as_ref().map(JsonText::to_string);
+        }
         let code = args.printer.result(&mut daemon, cell, transcript).await?;
         Ok(if was_sent_off { 0 } else { code })
     })
     .await
+}
+
+fn read_input(word: &str) -> Result<(String, JsonText), &'static str> {
+    let (name, value) = word.split_once('=').ok_or("give NAME=VALUE")?;
+    let json = JsonText::new(value.as_bytes());
+    Ok((
+        name.into(),
+        json.unwrap_or_else(|_| Value::from(value).into()),
+    ))
 }
 
 fn read_code() -> Result<String, Failure> {
@@ -210,11 +233,15 @@ async fn enter(
     // A daemon that this starts gets only the operator's settings, and the limits of one run
     // would otherwise stay with its session.
     let (mut own, mut starter) = (config.settings.clone(), config.clone());
-    starter.settings = Settings::default();
-    starter.settings.state_dir = own.state_dir.take();
-    starter.settings.hard_limit_max = own.hard_limit_max.take();
-    starter.settings.sandbox_min = own.sandbox_min.take();
-    starter.settings.spill_total_mb = own.spill_total_mb.take();
+    starter.settings = own.split_off_operators();
+    // A daemon that is already running may allow more of the network, and it respells hosts.
+    let has_bound = starter.settings.network_max.is_some();
+    if has_bound || own.allow_hosts.is_some() || own.secrets.is_some() || own.setup.is_some() {
+        let in_force = config.settings.clone().in_force()?;
+        own.allow_hosts = own.allow_hosts.and(in_force.allow_hosts);
+        own.secrets = own.secrets.and(in_force.secrets);
+        own.setup = in_force.setup;
+    }
     (own.timeout, own.on_timeout, own.hard_limit) = (None, None, None);
     let asked = resolved(own.clone())?;
     let own = with_surroundings(own)?;

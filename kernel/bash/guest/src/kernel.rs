@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::SeqCst;
 
-use cellkeep_keeper::numbers::{CROWDED_SIGNAL, EMPTY, STACK_SIGNAL};
+use cellkeep_keeper::numbers::{self, CROWDED_SIGNAL, EMPTY, STACK_SIGNAL};
 use cellkeep_keeper::os::{self, SignalSet};
 use cellkeep_keeper::progress::Progress;
 use cellkeep_keeper::supervisor::descendants;
@@ -18,6 +18,7 @@ use cellkeep_keeper::wire::{FromKernel, Setup, ToKernel};
 use crate::link::Link;
 use crate::report::STATE_MIB;
 use crate::shell::{Event, Shell};
+use crate::variables;
 
 const STOPPED_STATUS: i32 = 130;
 const LISTED_COMMANDS: usize = 20;
@@ -32,6 +33,8 @@ struct Kernel {
     shell: Option<Shell>,
     /// Empty before the first cell, and `None` if it was too large to keep.
     state: Option<Vec<u8>>,
+    /// That of the first shell, before any cell.
+    first_state: Option<Vec<u8>>,
 }
 
 pub fn serve() -> io::Result<()> {
@@ -42,12 +45,16 @@ pub fn serve() -> io::Result<()> {
     let ToKernel::Setup(setup) = link.next_command()? else {
         return Err(io::Error::other("the kernel was given no settings"));
     };
+    link.take_descriptor()
+        .map(numbers::split_streams)
+        .transpose()?;
     let mut kernel = Kernel {
         progress,
         link,
         setup,
         shell: None,
         state: Some(Vec::new()),
+        first_state: None,
     };
     kernel.shell = Some(kernel.start_shell()?);
     kernel.link.send(&FromKernel::Ready)?;
@@ -59,6 +66,13 @@ pub fn serve() -> io::Result<()> {
                 cell: progress.started.load(SeqCst),
                 clean: true,
             })?,
+            ToKernel::Variables => {
+                let states = kernel.state.as_ref().zip(kernel.first_state.as_ref());
+                let listed = states.map(|(state, first)| variables::describe(state, first));
+                kernel
+                    .link
+                    .send(&FromKernel::Variables(listed.unwrap_or_default()))?;
+            }
             ToKernel::Exit => {
                 progress.retire_checkpoint();
                 kernel.shell.into_iter().for_each(Shell::close);
@@ -70,9 +84,10 @@ pub fn serve() -> io::Result<()> {
 }
 
 impl Kernel {
-    fn start_shell(&self) -> io::Result<Shell> {
+    fn start_shell(&mut self) -> io::Result<Shell> {
         let state = self.state.as_deref().ok_or_else(oversized)?;
-        let shell = Shell::start(&self.setup, state)?;
+        let (shell, report) = Shell::start(&self.setup, state)?;
+        self.first_state = self.first_state.take().or(report.state);
         self.progress.runner.store(shell.id(), SeqCst);
         Ok(shell)
     }
@@ -80,7 +95,7 @@ impl Kernel {
     fn run(&mut self, cell: u64, code: String) -> io::Result<()> {
         let input = self.link.take_descriptor();
         if self.shell.take_if(Shell::has_ended).is_some() && self.state.is_some() {
-            println!("[cellkeep: the shell ended between cells. {REPLACED}]");
+            eprintln!("[cellkeep: the shell ended between cells. {REPLACED}]");
         }
         if self.checkpoint()? == Role::Promoted {
             return self.take_over();
@@ -147,7 +162,7 @@ impl Kernel {
                         end_like(ending)
                     };
                     self.state = report.state;
-                    println!("[cellkeep: the shell exited. {REPLACED}]");
+                    eprintln!("[cellkeep: the shell exited. {REPLACED}]");
                     return Ok((status, was_crowded));
                 }
             }

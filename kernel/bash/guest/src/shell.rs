@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use cellkeep_keeper::numbers::{CROWDED_SIGNAL, OUTPUT, STACK_SIGNAL, STOP_SIGNAL};
+use cellkeep_keeper::numbers::{CROWDED_SIGNAL, ERRORS, OUTPUT, STACK_SIGNAL, STOP_SIGNAL};
 use cellkeep_keeper::os::{self, SignalSet};
 use cellkeep_keeper::wire::Setup;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -47,7 +47,7 @@ struct Script {
 
 impl Shell {
     /// Returns once the shell is ready: in `state`, or else as new. Signals must be blocked.
-    pub fn start(setup: &Setup, state: &[u8]) -> io::Result<Self> {
+    pub fn start(setup: &Setup, state: &[u8]) -> io::Result<(Self, Report)> {
         let mut command = Command::new(&setup.executable);
         command.arg0("bash").env_clear();
         command.args(["--norc", "--noprofile", "--noediting", "+m", "-i"]);
@@ -81,7 +81,7 @@ impl Shell {
         shell.ask_for_report(0);
         loop {
             match shell.next_event()? {
-                Event::Reported(Report { cell: Some(0), .. }) => return Ok(shell),
+                Event::Reported(report) if report.cell == Some(0) => return Ok((shell, report)),
                 Event::Ended(how) => return Err(io::Error::other(format!("bash ended ({how})"))),
                 _ => {}
             }
@@ -99,10 +99,10 @@ impl Shell {
     /// Starts a cell, whose standard input is this descriptor of ours.
     pub fn run(&mut self, cell: u64, code: String, input: RawFd) -> io::Result<()> {
         let script = self.offer(code.into_bytes())?;
-        let (input, output) = (path_of(input), path_of(OUTPUT));
+        let [input, output, errors] = [input, OUTPUT, ERRORS].map(path_of);
         // A backslash keeps aliases off. The `&&` hands on the last cell's `$?` without failing.
         self.enter(&format!(
-            "\\__cellkeep_begin && :; \\builtin source {script} <{input} >|{output} 2>&1"
+            "\\__cellkeep_begin && :; \\builtin source {script} <{input} >|{output} 2>|{errors}"
         ));
         self.ask_for_report(cell);
         Ok(())

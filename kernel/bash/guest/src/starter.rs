@@ -4,6 +4,7 @@ mod kernel;
 mod link;
 mod report;
 mod shell;
+mod variables;
 
 use std::io;
 use std::process::ExitCode;

@@ -24,6 +24,10 @@ pub(crate) fn on_poll(mut caller: Caller<'_, Host>, _context: u32, _opaque: u32)
     else {
         return 0;
     };
+    if cell.finished_by == Some(host.owner) {
+        js.heap().poll_soon();
+        return 1;
+    }
     let Some(stop) = cell.interrupts.control.stop() else {
         cell.interrupts.share.take_turns();
         return 0;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::time::Duration;
 
-use cellkeep_kernel::Display;
-use cellkeep_kernel::limits::TEXT_BYTES;
+use cellkeep_kernel::limits::{JSON_BYTES, TEXT_BYTES};
+use cellkeep_kernel::{Data, Display};
 use wasmtime::{Caller, Result, format_err};
 
 use crate::engine::{AllocationFailed, Completion, PromiseState, Value};
@@ -28,6 +28,8 @@ type Native = fn(&mut Js<'_>, [Value; ARITY]) -> Result<Completion>;
 
 const NATIVES: &[(&str, Native)] = &[
     ("write", write),
+    ("writeError", write_error),
+    ("data", data),
     ("promiseState", promise_state),
     ("promiseResult", promise_result),
     ("proxyTarget", proxy_target),
@@ -92,6 +94,30 @@ fn session<'a>(js: &'a mut Js<'_>) -> Result<&'a Session> {
 
 fn write(js: &mut Js<'_>, [text, ..]: [Value; ARITY]) -> Result<Completion> {
     js.with_bytes(text, |bytes, host| host.print(bytes))?;
+    NOTHING
+}
+
+fn write_error(js: &mut Js<'_>, [text, ..]: [Value; ARITY]) -> Result<Completion> {
+    js.with_bytes(text, |bytes, host| {
+        host.print_to(bytes, |sink, bytes| sink.error_output(bytes))
+    })?;
+    NOTHING
+}
+
+fn data(js: &mut Js<'_>, [is_json, text, is_finished, _]: [Value; ARITY]) -> Result<Completion> {
+    let text = js.text(text, JSON_BYTES + 4)?.unwrap_or_default();
+    let json = if is_json == Value::bool(true) {
+        Ok(&*text)
+    } else {
+        Err(text.clone())
+    };
+    let data = Data::new(json, is_finished == Value::bool(true));
+    let host = js.host();
+    if let Some(cell) = &mut host.cell {
+        cell.finished_by = data.is_finished.then_some(host.owner);
+        cell.data = Some(data);
+    }
+    js.heap().poll_soon();
     NOTHING
 }
 

@@ -17,7 +17,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cellkeep_kernel::CellSink;
+use cellkeep_kernel::{CellSink, Data};
 
 use crate::engine::{self, Api, HostState, Owner};
 use cell_sources::Sources;
@@ -66,6 +66,9 @@ pub(crate) struct Handles {
 pub(crate) struct Cell {
     pub owner: Owner,
     pub sink: Arc<dyn CellSink>,
+    pub data: Option<Data>,
+    /// The owner of the code that called `finish`, which is interrupted for it.
+    pub finished_by: Option<Owner>,
     pub interrupts: InterruptState,
     pub displays: DisplayBudget,
     /// It remembers what it saw of the disk, so it lives no longer than a cell.
@@ -89,11 +92,15 @@ impl Host {
     }
 
     pub fn print(&self, bytes: &[u8]) {
+        self.print_to(bytes, |sink, bytes| sink.output(bytes));
+    }
+
+    pub fn print_to(&self, bytes: &[u8], write: fn(&dyn CellSink, &[u8])) {
         if let Some(cell) = &self.cell {
             while cell.sink.is_behind() {
                 std::thread::sleep(Duration::from_millis(1));
             }
-            cell.sink.output(bytes);
+            write(&*cell.sink, bytes);
         }
     }
 }

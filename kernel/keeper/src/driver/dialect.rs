@@ -1,6 +1,11 @@
 //! The little that a driver must know of a kernel's language.
 
+use cellkeep_kernel::CellRequest;
+
 pub trait Dialect: Send {
+    /// Turns a cell's bindings into code, for a kernel that reads none itself.
+    fn inline_bindings(&self, _cell: &mut CellRequest) {}
+
     /// Sees each cell as it starts.
     fn remember(&mut self, _run_id: String, _code: String) {}
 

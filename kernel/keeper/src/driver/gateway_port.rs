@@ -94,11 +94,9 @@ impl Driver {
     }
 
     pub(super) fn remark_once(&mut self, text: String) {
-        let said = &mut self.cell.remarks;
-        if said.len() < REMARKS_IN_A_CELL && !said.contains(&text) {
-            let line = format!("[cellkeep: {text}]\n");
-            self.output.remark(self.cell.sink.as_deref(), &line);
-            said.push(text);
+        if self.cell.remarks.len() < REMARKS_IN_A_CELL && !self.cell.remarks.contains(&text) {
+            self.remark(&text);
+            self.cell.remarks.push(text);
         }
     }
 }

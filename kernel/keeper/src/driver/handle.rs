@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    BoxFuture, CellRequest, Census, InterruptHandle, Kernel, Outcome, Turn, Usage,
+    BoxFuture, CellRequest, Census, InterruptHandle, Kernel, Outcome, Turn, Usage, Variable,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -84,6 +84,14 @@ impl Kernel for ProcessKernel {
     fn census(&mut self) -> BoxFuture<'static, Census> {
         let census = self.ask(Command::Census);
         Box::pin(async { census.await.unwrap_or_default() })
+    }
+
+    fn variables(&mut self) -> BoxFuture<'static, Result<Vec<Variable>, String>> {
+        let listed = self.ask(Command::Variables);
+        Box::pin(async {
+            let json = listed.await.ok_or("the kernel does not answer")?;
+            serde_json::from_str(&json).map_err(|error| error.to_string())
+        })
     }
 
     fn sweep(&mut self) -> BoxFuture<'static, Result<usize, String>> {

@@ -25,10 +25,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    CellError, CellRequest, CellSink, Census, Display, Ending, Kernel, KernelSpec, Outcome, Turn,
-    Usage, Verdict,
+    CellError, CellRequest, CellSink, Census, Data, Display, Ending, Kernel, KernelSpec, Outcome,
+    Turn, Usage, Verdict,
 };
 use cellkeep_sandbox::Plan;
+use rustix::pipe::{PipeFlags, pipe_with};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep, sleep};
@@ -63,6 +64,7 @@ enum Command {
         eof: bool,
         reply: oneshot::Sender<Result<(), String>>,
     },
+    Variables(oneshot::Sender<String>),
     Census(oneshot::Sender<Census>),
     Sweep(oneshot::Sender<Result<usize, String>>),
     /// These two come from the gateway.
@@ -140,6 +142,8 @@ struct Driver {
     keeper_pidfd: Option<OwnedFd>,
     kernel: Link,
     output: Output,
+    /// Standard error, where streams are split.
+    errors: Option<Output>,
     gateway: Option<GatewayPort>,
     phase: Phase,
     /// The latest cell, which may have ended.
@@ -158,6 +162,8 @@ struct Driver {
     usage_replies: VecDeque<oneshot::Sender<Census>>,
     /// The keeper answers each request, in order.
     sweep_replies: VecDeque<oneshot::Sender<Result<usize, String>>>,
+    /// One question at a time serves all who ask.
+    variables_replies: Vec<oneshot::Sender<String>>,
     shutdown_reply: Option<oneshot::Sender<()>>,
 }
 
@@ -173,6 +179,7 @@ struct Cell {
     no_checkpoint: Option<String>,
     verdict: Option<Verdict>,
     remarks: Vec<String>,
+    data: Option<Data>,
 }
 
 enum Event {
@@ -208,13 +215,17 @@ impl Driver {
         };
         let plan = Box::new(plan);
         let start = ToKeeper::Start { plan, executable };
+        let error_pipe = spec.splits_streams.then(|| pipe_with(PipeFlags::CLOEXEC));
+        let (errors, kernels_errors) = error_pipe.transpose()?.unzip();
+        let errors = errors.map(|pipe| Output::new(pipe, |sink, bytes| sink.error_output(bytes)));
         let mut driver = Self {
             commands: Some(commands),
             keeper: Link::new(ends.keeper)?.taking_descriptors(),
             keeper_lives: true,
             keeper_pidfd: None,
             kernel: Link::new(ends.kernel)?,
-            output: Output::new(ends.output)?,
+            output: Output::new(ends.output, |sink, bytes| sink.output(bytes))?,
+            errors: errors.transpose()?,
             gateway: None,
             phase: Phase::Starting(report),
             cell: Cell::default(),
@@ -232,12 +243,16 @@ impl Driver {
             stack_deadline: None,
             usage_replies: VecDeque::new(),
             sweep_replies: VecDeque::new(),
+            variables_replies: Vec::new(),
             shutdown_reply: None,
         };
         let not_text = |_| io::Error::other("a path in its settings is not valid UTF-8");
         driver.keeper.send_with(&start, None).map_err(not_text)?;
         let setup = ToKernel::Setup(Box::new(setup));
-        driver.kernel.send_with(&setup, None).map_err(not_text)?;
+        driver
+            .kernel
+            .send_with(&setup, kernels_errors)
+            .map_err(not_text)?;
         Ok(driver)
     }
 
@@ -297,7 +312,16 @@ impl Driver {
         {
             return Poll::Ready(Event::Answer(id, answer));
         }
-        (self.output.poll(context, self.cell.sink.as_deref())).map(|()| Event::Output)
+        let sink = self.cell.sink.as_deref();
+        // Both are read each time, so that a flood on one does not starve the other.
+        let pipes = [&mut self.output].into_iter().chain(&mut self.errors);
+        match pipes
+            .filter_map(|pipe| pipe.poll(context, sink).is_ready().then_some(()))
+            .count()
+        {
+            0 => Poll::Pending,
+            _ => Poll::Ready(Event::Output),
+        }
     }
 
     fn obey(&mut self, command: Command) {
@@ -340,6 +364,16 @@ impl Driver {
                 }
                 self.usage_replies.push_back(reply);
             }
+            Command::Variables(reply) if matches!(self.phase, Phase::Gone(_)) => {
+                _ = reply.send("[]".into())
+            }
+            Command::Variables(reply) => {
+                self.variables_replies.retain(|reply| !reply.is_closed());
+                if self.variables_replies.is_empty() {
+                    self.kernel.send(&ToKernel::Variables);
+                }
+                self.variables_replies.push(reply);
+            }
             Command::Remark(text) => self.remark_once(text),
             Command::Socket(reply) => self.ask_for_socket(reply),
             Command::Shutdown(reply) => {
@@ -353,14 +387,15 @@ impl Driver {
         self.cell.turn == Some(turn) && self.cell.sink.is_some()
     }
 
-    fn run(&mut self, request: CellRequest, outcome: oneshot::Sender<Outcome>) {
+    fn run(&mut self, mut request: CellRequest, outcome: oneshot::Sender<Outcome>) {
         self.cell = Cell {
             number: self.cell.number + 1,
             turn: Some(request.turn),
             outcome: Some(outcome),
             ..Cell::default()
         };
-        let late = self.output.take_late();
+        self.dialect.inline_bindings(&mut request);
+        let late = self.take_late_output();
         if !late.is_empty() {
             request.sink.late_output(&late);
         }
@@ -382,6 +417,7 @@ impl Driver {
             run_id: request.run_id,
             code: request.code,
             stdin: request.stdin,
+            bindings: request.bindings.to_json(),
         };
         if let Err(error) = self.kernel.send_with(&message, reading_end) {
             return self.refuse(format!("the cell makes {error}"));
@@ -396,6 +432,17 @@ impl Driver {
         }
     }
 
+    fn take_late_output(&mut self) -> Vec<u8> {
+        let pipes = [&mut self.output].into_iter().chain(&mut self.errors);
+        pipes.flat_map(Output::take_late).collect()
+    }
+
+    /// Adds a line of ours to what the cell, or else the next cell, will show.
+    fn remark(&mut self, text: &str) {
+        let pipe = self.errors.as_mut().unwrap_or(&mut self.output);
+        pipe.remark(self.cell.sink.as_deref(), &format!("[cellkeep: {text}]\n"));
+    }
+
     /// Fails a cell that the kernel has not heard of.
     fn refuse(&mut self, why: String) {
         (self.cell.number, self.cell.turn) = (self.cell.number - 1, None);
@@ -406,8 +453,11 @@ impl Driver {
     }
 
     /// Gives the cell its outcome, and whoever stopped it the verdict.
-    fn settle(&mut self, ending: Ending, verdict: Verdict) {
-        self.output.drain(self.cell.sink.take().as_deref());
+    fn settle(&mut self, ending: Ending, mut verdict: Verdict) {
+        let sink = self.cell.sink.take();
+        for pipe in [&mut self.output].into_iter().chain(&mut self.errors) {
+            pipe.drain(sink.as_deref());
+        }
         self.cell.input = None;
         self.stack_replies.clear();
         self.stack_deadline = None;
@@ -421,6 +471,7 @@ impl Driver {
             let _ = interrupter.send(verdict.clone());
         }
         self.cell.verdict = Some(verdict.clone());
+        verdict.data = self.cell.data.take();
         if let Some(outcome) = self.cell.outcome.take() {
             let _ = outcome.send(Outcome { ending, verdict });
         }
@@ -441,12 +492,10 @@ impl Driver {
             }
             FromKeeper::ChildrenKilled(limit) => {
                 let why = notes::excess(limit, self.limits);
-                let line = format!("[cellkeep: the kernel's child processes were killed {why}]\n");
-                self.output.remark(self.cell.sink.as_deref(), &line);
+                self.remark(&format!("the kernel's child processes were killed {why}"));
             }
             FromKeeper::WritesStopped(why) => {
-                let line = format!("[cellkeep: {why}; no file can be written until some go]\n");
-                self.output.remark(self.cell.sink.as_deref(), &line);
+                self.remark(&format!("{why}; no file can be written until some go"));
             }
             FromKeeper::Dump(dump) => match self.dialect.explain_dump(&dump) {
                 Some(stack) => self.report_stack(&stack),
@@ -517,6 +566,17 @@ impl Driver {
                 name,
                 arguments,
             } => self.call_tool(id, &name, &arguments),
+            FromKernel::Variables(json) => {
+                for reply in self.variables_replies.drain(..) {
+                    let _ = reply.send(json.clone());
+                }
+            }
+            FromKernel::Data { json, is_finished } => {
+                self.cell.data = Some(Data::new(
+                    json.as_deref().map_err(String::clone),
+                    is_finished,
+                ));
+            }
             FromKernel::Abandon { id } => self.calls.cancel(id),
         }
     }

@@ -48,6 +48,15 @@ impl Fate {
         }
     }
 
+    /// The status, if it is the cell's own and not one of ours.
+    pub fn exit_code(&self) -> Option<i32> {
+        match self {
+            Self::Died(DeathCause::Exit(CUT_OFF_STATUS | EXHAUSTED_STATUS)) => None,
+            Self::Died(DeathCause::Exit(status)) => Some(*status),
+            _ => None,
+        }
+    }
+
     pub fn ending(&self, limits: Limits) -> Ending {
         let message = format!("the kernel {}", self.describe(limits));
         match self {

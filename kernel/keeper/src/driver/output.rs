@@ -1,4 +1,4 @@
-//! The pipe that is a kernel's standard output and error.
+//! A pipe that is a kernel's standard output, its standard error, or both.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -34,7 +34,7 @@ const GIT_HINT: &str = "[Hint: the sandbox keeps .git/config read-only, whatever
 
 pub struct Output {
     pipe: Watched,
-    late: Late,
+    destination: Destination,
     last_read: Instant,
     quick_reads: u32,
     /// In a flood the pipe is read by the clock: a wake-up for each line would slow the writer.
@@ -52,11 +52,23 @@ struct Late {
     dropped: u64,
 }
 
+/// Where what is read goes.
+struct Destination {
+    /// The sink's method for this stream.
+    write: Write,
+    late: Late,
+}
+
+type Write = fn(&dyn CellSink, &[u8]);
+
 impl Output {
-    pub fn new(pipe: OwnedFd) -> io::Result<Self> {
+    pub fn new(pipe: OwnedFd, write: Write) -> io::Result<Self> {
         Ok(Self {
             pipe: Watched::new(pipe, Interest::READABLE)?,
-            late: Late::default(),
+            destination: Destination {
+                write,
+                late: Late::default(),
+            },
             last_read: Instant::now(),
             quick_reads: 0,
             flood: None,
@@ -70,7 +82,7 @@ impl Output {
         }
         let mut moved = Some(0);
         ready!(self.pipe.poll_ready(context, Interest::READABLE, |pipe| {
-            moved = move_chunk(pipe, sink, &mut self.late);
+            moved = move_chunk(pipe, sink, &mut self.destination);
             moved != Some(CHUNK_BYTES)
         }));
         let now = Instant::now();
@@ -97,7 +109,7 @@ impl Output {
             return Poll::Ready(());
         }
         let found_any = matches!(self.flood, Some(Flood::Reading { found_any: true }));
-        self.flood = match move_chunk(self.pipe.as_fd(), sink, &mut self.late) {
+        self.flood = match move_chunk(self.pipe.as_fd(), sink, &mut self.destination) {
             None | Some(0) if !found_any && self.pipe.watch(Interest::READABLE).is_ok() => {
                 let _ = fcntl_setpipe_size(&self.pipe, CHUNK_BYTES);
                 self.quick_reads = 0;
@@ -114,7 +126,7 @@ impl Output {
     pub fn drain(&mut self, sink: Option<&dyn CellSink>) {
         let mut left = rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0) as usize;
         while left > 0 {
-            match move_chunk(self.pipe.as_fd(), sink, &mut self.late) {
+            match move_chunk(self.pipe.as_fd(), sink, &mut self.destination) {
                 Some(moved @ 1..) => left = left.saturating_sub(moved),
                 _ => break,
             }
@@ -126,7 +138,7 @@ impl Output {
     /// What was written while no cell ran.
     pub fn take_late(&mut self) -> Vec<u8> {
         self.drain(None);
-        let Late { tail, dropped } = std::mem::take(&mut self.late);
+        let Late { tail, dropped } = std::mem::take(&mut self.destination.late);
         match dropped {
             0 => tail,
             _ => [
@@ -140,30 +152,35 @@ impl Output {
     /// Adds a line of ours to what the cell, or else the next cell, will show.
     pub fn remark(&mut self, sink: Option<&dyn CellSink>, line: &str) {
         self.drain(sink);
-        deliver(line.as_bytes(), sink, &mut self.late);
+        deliver(line.as_bytes(), sink, &mut self.destination);
     }
 }
 
 /// `None` once every writer has gone.
-fn move_chunk(pipe: BorrowedFd, sink: Option<&dyn CellSink>, late: &mut Late) -> Option<usize> {
+fn move_chunk(
+    pipe: BorrowedFd,
+    sink: Option<&dyn CellSink>,
+    to: &mut Destination,
+) -> Option<usize> {
     let mut buffer = [MaybeUninit::uninit(); CHUNK_BYTES];
     match rustix::io::read(pipe, &mut buffer) {
         Ok(([], _)) => None,
         Ok((bytes, _)) => {
-            deliver(bytes, sink, late);
+            deliver(bytes, sink, to);
             Some(bytes.len())
         }
         Err(_) => Some(0),
     }
 }
 
-fn deliver(bytes: &[u8], sink: Option<&dyn CellSink>, late: &mut Late) {
+fn deliver(bytes: &[u8], sink: Option<&dyn CellSink>, to: &mut Destination) {
+    let Destination { write, late } = to;
     if let Some(sink) = sink {
-        sink.output(bytes);
+        write(sink, bytes);
         // It comes from a child, so there is no exception to carry the hint.
         if memchr::memmem::find(bytes, GIT_COMPLAINT).is_some() {
-            sink.output(if bytes.ends_with(b"\n") { b"" } else { b"\n" });
-            sink.output(GIT_HINT.as_bytes());
+            write(sink, if bytes.ends_with(b"\n") { b"" } else { b"\n" });
+            write(sink, GIT_HINT.as_bytes());
         }
         return;
     }

@@ -273,7 +273,7 @@ impl Driver {
         let died = Fate::Died(death.cause);
         let fate = match &self.phase {
             Phase::Starting(_) => {
-                let words = String::from_utf8_lossy(&self.output.take_late()).into_owned();
+                let words = String::from_utf8_lossy(&self.take_late_output()).into_owned();
                 let how = format!("{} (it {})", words.trim(), died.describe(self.limits));
                 return self.fail_to_start(StartError::Died(how));
             }
@@ -325,7 +325,10 @@ impl Driver {
                 FromKernel::Done {
                     cell, value, error, ..
                 } if cell == self.cell.number => own_ending = Some(ending(value, error)),
-                FromKernel::Display { .. } | FromKernel::Phase(_) | FromKernel::NoCheckpoint(_) => {
+                FromKernel::Display { .. }
+                | FromKernel::Data { .. }
+                | FromKernel::Phase(_)
+                | FromKernel::NoCheckpoint(_) => {
                     self.hear_kernel(message);
                 }
                 _ => {}
@@ -343,7 +346,7 @@ impl Driver {
                     children,
                     &*self.dialect,
                 );
-                self.settle(restoration.fate.ending(self.limits), verdict);
+                self.settle_by(&restoration.fate, verdict);
             }
             other => self.out_of_turn(other),
         }
@@ -377,8 +380,13 @@ impl Driver {
         }
     }
 
-    fn give_up(&mut self, fate: &Fate, verdict: Verdict) {
+    fn settle_by(&mut self, fate: &Fate, mut verdict: Verdict) {
+        verdict.exit_code = fate.exit_code();
         self.settle(fate.ending(self.limits), verdict);
+    }
+
+    fn give_up(&mut self, fate: &Fate, verdict: Verdict) {
+        self.settle_by(fate, verdict);
         self.leave(fate.describe(self.limits));
     }
 

@@ -4,14 +4,13 @@ use std::task::{Context, Poll};
 
 use cellkeep_kernel::limits::{OPEN_TOOL_CALLS, TOOL_ARGUMENT_BYTES};
 use cellkeep_kernel::{BoxFuture, CellSink, JsonText};
-use serde_json::Value;
 
 use super::stopping::Phase;
 use super::{BACKLOG_LIMIT, Driver};
 use crate::wire::{Answer, ToKernel};
 
 #[derive(Default)]
-pub struct Calls(Vec<(u64, BoxFuture<'static, Result<Value, String>>)>);
+pub struct Calls(Vec<(u64, BoxFuture<'static, Result<JsonText, String>>)>);
 
 impl Calls {
     /// The error is for the cell.
@@ -33,7 +32,7 @@ impl Calls {
                 "the arguments are over {limit} MiB; pass a file instead"
             ));
         }
-        let arguments = JsonText::new(arguments.as_bytes())
+        let arguments = JsonText::exact(arguments)
             .map_err(|error| format!("the arguments are not valid JSON: {error}"))?;
         self.0.push((id, sink.call_tool(name, arguments)));
         Ok(())

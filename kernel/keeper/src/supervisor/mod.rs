@@ -78,7 +78,7 @@ fn start_kernel(
     // SAFETY: no Rust value owns this number, and it need not be open.
     unsafe { libc::close(numbers::VIEW) };
     numbers::place(File::open("/dev/null")?, 0)?;
-    for number in [1, 2, numbers::OUTPUT] {
+    for number in [1, 2, numbers::OUTPUT, numbers::ERRORS] {
         numbers::place(output.as_raw_fd(), number)?;
     }
     drop(output);

@@ -123,6 +123,7 @@ pub enum DeathCause {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToKernel {
+    /// Where streams are split, the pipe for standard error comes with it.
     Setup(Box<Setup>),
     /// With `stdin`, the end of a pipe comes with it.
     Run {
@@ -130,7 +131,11 @@ pub enum ToKernel {
         run_id: String,
         code: String,
         stdin: bool,
+        /// The contract's `Bindings`, as JSON.
+        bindings: Option<String>,
     },
+    /// Answered by `Variables`.
+    Variables,
     Answer {
         id: u64,
         answer: Answer,
@@ -190,6 +195,13 @@ pub enum FromKernel {
         id: u64,
     },
     Stack(String),
+    /// A list of the contract's `Variable`, as JSON.
+    Variables(String),
+    /// The running cell's result as JSON, or why it is none.
+    Data {
+        json: Result<String, String>,
+        is_finished: bool,
+    },
     Done {
         cell: u64,
         value: Option<String>,

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use cellkeep_keeper::numbers::{self, EMPTY, OUTPUT};
+use cellkeep_keeper::numbers::{self, EMPTY, ERRORS, OUTPUT};
 use cellkeep_keeper::os;
 use cellkeep_keeper::progress::Progress;
 use cellkeep_keeper::wire::{EXHAUSTED_STATUS, FromKernel, Setup, ToKernel};
@@ -32,7 +32,12 @@ static CONNECTION: OnceLock<Connection> = OnceLock::new();
 /// The last cell whose stop is over.
 static RESUMED: AtomicU64 = AtomicU64::new(0);
 
-type CellResult = (Option<String>, Option<(String, String, String)>);
+/// A value, an error and an exit code.
+type CellResult = (
+    Option<String>,
+    Option<(String, String, String)>,
+    Option<i32>,
+);
 
 pub fn connect() -> io::Result<Setup> {
     // SAFETY: this is the kernel, and Python connects once.
@@ -40,6 +45,9 @@ pub fn connect() -> io::Result<Setup> {
     link::claim();
     loop {
         if let Waited::Got(ToKernel::Setup(setup)) = link::next_command(None) {
+            link::take_descriptor()
+                .map(numbers::split_streams)
+                .transpose()?;
             CONNECTION.get_or_init(|| Connection {
                 progress,
                 rollback_max_mb: setup.rollback_max_mb,
@@ -134,9 +142,17 @@ impl Kernel<'_> {
                 run_id,
                 code,
                 stdin,
+                bindings,
             }) => {
                 let input = stdin.then(link::take_descriptor).flatten();
-                self.run(cell, &run_id, &code, input);
+                self.run(cell, &run_id, &code, bindings.as_deref(), input);
+            }
+            Waited::Got(ToKernel::Variables) => {
+                let listed = self
+                    .runtime
+                    .call_method0("variables")
+                    .and_then(|it| it.extract());
+                self.send(&FromKernel::Variables(listed.unwrap_or_default()));
             }
             Waited::Got(ToKernel::Unwind) => self.unwind(),
             Waited::Got(ToKernel::Resume) => {
@@ -153,7 +169,14 @@ impl Kernel<'_> {
         }
     }
 
-    fn run(&mut self, cell: u64, run_id: &str, code: &str, input: Option<OwnedFd>) {
+    fn run(
+        &mut self,
+        cell: u64,
+        run_id: &str,
+        code: &str,
+        bindings: Option<&str>,
+        input: Option<OwnedFd>,
+    ) {
         while self.checkpoints.needs_taking(&self.runtime) {
             if self.checkpoint() == Role::Promoted {
                 return;
@@ -167,14 +190,15 @@ impl Kernel<'_> {
         let had_room = memory_reserve::take();
         self.progress.begin(cell);
         let py = self.runtime.py();
-        let arguments = (run_id, code, has_input);
+        let arguments = (run_id, code, bindings, has_input);
         let result = self.runtime.call_method1(intern!(py, "run"), arguments);
         memory_reserve::release();
         if !link::is_owner() {
             os::exit(1);
         }
         let result = result.and_then(|result| result.extract::<CellResult>());
-        let (value, error) = result.unwrap_or_else(|error| (None, Some(describe(py, &error))));
+        let (value, error, exit_code) =
+            result.unwrap_or_else(|error| (None, Some(describe(py, &error)), None));
         // A cell that fails with the heap full would leave every later cell to fail too.
         let is_exhausted = error.is_some() && had_room && memory_reserve::is_heap_full();
         if is_exhausted && self.progress.checkpoint().is_some() {
@@ -188,7 +212,7 @@ impl Kernel<'_> {
             cell,
             value,
             error,
-            exit_code: None,
+            exit_code,
         });
         self.checkpoints.outdate();
         self.reset_surroundings();
@@ -196,10 +220,12 @@ impl Kernel<'_> {
 
     /// Gives the next cell the streams and signals that the first one had.
     fn reset_surroundings(&self) {
-        for (source, number) in [(EMPTY, 0), (OUTPUT, 1), (OUTPUT, 2)] {
+        for (source, number) in [(EMPTY, 0), (OUTPUT, 1), (ERRORS, 2)] {
             let _ = numbers::place(source, number);
         }
-        let _ = fcntl_setfl(numbers::borrow(OUTPUT), OFlags::empty());
+        for pipe in [OUTPUT, ERRORS] {
+            let _ = fcntl_setfl(numbers::borrow(pipe), OFlags::empty());
+        }
         let py = self.runtime.py();
         self.report(self.runtime.call_method0(intern!(py, "reset_surroundings")));
         signals::arm();

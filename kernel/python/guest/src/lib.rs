@@ -153,6 +153,12 @@ mod _guest {
     }
 
     #[pyfunction]
+    fn send_data(py: Python<'_>, is_json: bool, text: String, is_finished: bool) -> io::Result<()> {
+        let json = if is_json { Ok(text) } else { Err(text) };
+        link::send(py, &FromKernel::Data { json, is_finished })
+    }
+
+    #[pyfunction]
     fn send_stack(py: Python<'_>, text: String) -> io::Result<()> {
         link::send(py, &FromKernel::Stack(text))
     }

@@ -53,7 +53,7 @@ class Helpers:
             raise ValueError(f"offset counts lines from 1, so it cannot be {offset}")
         if limit is not None and limit < 0:
             raise ValueError(f"limit is a number of lines, so it cannot be {limit}")
-        with open(self._resolve(path), encoding="utf-8-sig") as file:
+        with open(self.resolve(path), encoding="utf-8-sig") as file:
             return "".join(islice(file, offset - 1, None if limit is None else offset - 1 + limit))
 
     def write(self, path: str | os.PathLike[str], text: str, *, append: bool = False) -> None:
@@ -61,14 +61,14 @@ class Helpers:
         if not isinstance(text, str):
             raise TypeError(f"write() takes text, not {type(text).__name__}")
         # Encoded first, so that bad text does not cost the file its contents.
-        data, target = text.encode(), self._resolve(path)
+        data, target = text.encode(), self.resolve(path)
         os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
         with open(target, "ab" if append else "wb") as file:
             file.write(data)
         if target.endswith(".py"):
             _forget_compiled(target)
 
-    def _resolve(self, path: str | os.PathLike[str]) -> str:
+    def resolve(self, path: str | os.PathLike[str]) -> str:
         path = os.fspath(path)
         if not path.startswith(_LOCAL):
             return path

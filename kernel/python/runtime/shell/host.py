@@ -7,8 +7,8 @@ from typing import Protocol, TypeAlias
 Failure: TypeAlias = tuple[str, str, str]
 """An error's name, message and traceback."""
 
-Result: TypeAlias = tuple[str | None, Failure | None]
-"""A cell's value and its error: valid UTF-8, each text within the limits."""
+Result: TypeAlias = tuple[str | None, Failure | None, int | None]
+"""A cell's value, its error and its exit code: valid UTF-8, each text within the limits."""
 
 
 class Host(Protocol):
@@ -34,6 +34,9 @@ class Host(Protocol):
 
     def phase(self, title: str) -> None: ...
 
+    def send_data(self, is_json: bool, text: str, is_finished: bool) -> None:
+        """The running cell's result as JSON, or else why it is none."""
+
     def tools(self) -> str:
         """The running cell's host tools, as JSON: `[{name, description, inputSchema}]`."""
 
@@ -57,7 +60,9 @@ class Host(Protocol):
 class Driven(Protocol):
     """What the process calls on `Shell(host)`, always from the main thread."""
 
-    def run(self, run_id: str, code: str, prepare: Callable[[], None] | None) -> Result:
+    def run(
+        self, run_id: str, code: str, bindings: str | None, prepare: Callable[[], None] | None
+    ) -> Result:
         """Runs a cell and never raises. Its output is written by the time this returns.
 
         `prepare` runs first, as a part of the cell that a stop can end.

@@ -13,6 +13,7 @@ from sys import getrecursionlimit, modules, setrecursionlimit
 
 from . import adapters, errors, streams, values
 from .compiler import Compiler, is_coroutine
+from .exchange import Exchange, Finish
 from .helpers import Helpers
 from .hints import TOO_MANY_PROCESSES
 from .imports import Finder
@@ -46,6 +47,8 @@ class Shell:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.helpers = Helpers(self)
+        self.tools = Tools(self)
+        self._exchange = Exchange(self)
         self._main = type(sys)("__main__")
         self.namespace = vars(self._main)
         self.namespace.update(__builtins__=builtins, __loader__=BuiltinImporter)
@@ -65,23 +68,27 @@ class Shell:
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
         streams.restore()
         # As builtins they yield to a cell's own names, and come back when those are deleted.
-        _cell_builtins.update(self.helpers.names(), **Tools(self).names())
+        _cell_builtins.update(self.helpers.names(), **self.tools.names())
+        _cell_builtins.update(self._exchange.names())
         _cell_builtins["__magics__"] = _Lazy(self.magics)
         Finder(adapters.for_shell(self)).install()
 
-    def run(self, run_id: str, code: str, prepare: Callable[[], None] | None) -> Result:
+    def run(
+        self, run_id: str, code: str, bindings: str | None, prepare: Callable[[], None] | None
+    ) -> Result:
         result: Result
+        self._exchange.begin()
         try:
             try:
                 if prepare:
                     self._with_interrupts(prepare)
-                result = self._with_interrupts(self._run, run_id, code), None
+                result = self._with_interrupts(self._run, run_id, code, bindings), None, None
             except BaseException as error:
-                result = None, self._fail(error)
+                result = None, self._fail(error), _exit_code(error)
         except KeyboardInterrupt:
-            result = None, _INTERRUPTED
+            result = None, _INTERRUPTED, None
         except BaseException:
-            result = None, _UNREPORTABLE
+            result = None, _UNREPORTABLE, None
         try:
             self._with_interrupts(self._tidy)
         except BaseException:
@@ -98,7 +105,7 @@ class Shell:
         finally:
             self._interruptible = False
 
-    def _run(self, run_id: str, code: str) -> str | None:
+    def _run(self, run_id: str, code: str, bindings: str | None) -> str | None:
         self._displays = None
         if self._loop:
             self._loop.begin_cell()
@@ -115,9 +122,18 @@ class Shell:
         self._run_id, self._parts = run_id, 0
         if self._magics:
             self._magics.before_cell()
-        value = self._evaluate(f"<cell {run_id}>", code)
+        self._exchange.bind(bindings)
+        value = None
+        try:
+            value = self._evaluate(f"<cell {run_id}>", code)
+        except BaseException as error:
+            # On its way out, a `Finish` may have been wrapped, as a task group does.
+            if self._exchange.finished is None and not isinstance(error, Finish):
+                raise
         if self.is_forked():
             self._end_child(None)
+        self._exchange.conclude(value)
+        (value,) = self._exchange.finished or (value,)
         text = None if value is None else self._present(value)
         self.show_figures()
         return text
@@ -267,6 +283,13 @@ class Shell:
 
                 self._magics = Magics(self)
         return self._magics
+
+
+def _exit_code(error: BaseException) -> int | None:
+    """The status with which a script would have ended, if the cell asked to exit."""
+    if not isinstance(error, SystemExit):
+        return None
+    return error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)
 
 
 def _may_be_rich(value: object) -> bool:

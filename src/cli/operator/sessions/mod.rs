@@ -3,7 +3,8 @@
 mod events;
 pub mod list;
 
-use cellkeep::ErrorKind;
+use cellkeep::{ErrorKind, Language, Variable};
+use cellkeep_manager::render;
 use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::json;
@@ -11,6 +12,7 @@ use serde_json::json;
 use super::eval::folder_session;
 use super::exit_codes::EXITS;
 use super::managers::Scope;
+use crate::console::terminal::safe;
 use crate::console::{Failure, Printer, remark};
 use crate::daemon::client::Client;
 use crate::daemon::connection::CallError;
@@ -27,6 +29,17 @@ pub enum Command {
     /// Without -s it takes the current folder's session. It sweeps that name in every manager.
     #[command(after_help = EXITS)]
     Sweep(Args),
+    /// List the names that a session's cells have defined
+    ///
+    /// Without -s it takes the current folder's session.
+    #[command(after_help = EXITS)]
+    Vars {
+        /// py, js or bash
+        #[arg(short, long, value_name = "LANG", default_value = "py")]
+        language: Language,
+        #[command(flatten)]
+        args: Args,
+    },
     /// Print cells' starts, detaches and ends as they happen, until Ctrl-C
     ///
     /// With --json, it prints every event of the protocol, output included, one a line.
@@ -47,6 +60,7 @@ impl Command {
         match self {
             Self::Sessions(args) => sessions(args).await,
             Self::Sweep(args) => sweep(args).await,
+            Self::Vars { language, args } => variables(language, args).await,
             Self::Events(args) => events::run(args).await,
         }
     }
@@ -60,6 +74,28 @@ async fn sessions(Args { printer, scope }: Args) -> Result<u8, Failure> {
         remark(why).await;
     }
     Ok(u8::from(!listing.unreachable.is_empty()))
+}
+
+async fn variables(language: Language, Args { printer, scope }: Args) -> Result<u8, Failure> {
+    #[derive(Deserialize)]
+    struct Listed {
+        variables: Vec<Variable>,
+    }
+    let session = scope.session.clone().map_or_else(folder_session, Ok)?;
+    let params = json!({ "session": session, "language": language });
+    let mut variables = Vec::new();
+    for mut client in scope.managers()?.running().await {
+        match client.ask::<Listed>("variables", params.clone()).await {
+            Ok(listed) => variables.extend(listed.variables),
+            Err(CallError::Absent | CallError::Lost) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let text = || safe(&render::variables(&variables));
+    printer
+        .show(&json!({ "variables": variables }), text)
+        .await?;
+    Ok(0)
 }
 
 async fn sweep(Args { printer, scope }: Args) -> Result<u8, Failure> {

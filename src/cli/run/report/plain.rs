@@ -121,6 +121,7 @@ impl Report for Plain {
         }
         self.turn_to(live);
         self.show(cell, Part::LateOutput, PLAIN);
+        self.show(cell, Part::Stderr, PLAIN);
         let saved = self.displays(live, cell);
         self.show(cell, Part::Value, CYAN);
         match standing {

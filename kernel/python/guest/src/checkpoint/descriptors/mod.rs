@@ -15,7 +15,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::PathBuf;
 
-use cellkeep_keeper::numbers::{self, LASTING, OUTPUT, borrow};
+use cellkeep_keeper::numbers::{self, ERRORS, LASTING, OUTPUT, borrow};
 use cellkeep_keeper::os::{self, list_proc, read_proc};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, Stat, fcntl_getfl, fcntl_setfl, fstat, major, open};
@@ -168,12 +168,12 @@ impl Descriptors {
         shared: &[Mapping],
     ) -> Result<Self, String> {
         let mut found = Self::default();
-        let output = fstat(borrow(OUTPUT));
+        let outputs = [OUTPUT, ERRORS].map(|number| fstat(borrow(number)));
         for it in open {
             if let Some(obstacle) = it.obstacle() {
                 return Err(obstacle);
             }
-            if output.is_ok_and(|pipe| it.is_of(&pipe)) {
+            if outputs.iter().flatten().any(|pipe| it.is_of(pipe)) {
                 continue;
             }
             if let Some(first) = found.noted.iter().find(|first| it.is_twin_of(first)) {

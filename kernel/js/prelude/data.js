@@ -1,0 +1,117 @@
+// Values as data: a cell's inputs and result, its tools' arguments, and the list of its variables.
+
+import {
+  Array, Error, String, TypeError, Uint8Array, define, detach, detachGetter, filter, forEach, getOwnPropertyDescriptor, global, isArray,
+  join, map, ownKeys, push, slice, sort, startsWith, table, toJson, toWellFormed,
+} from "./builtins.js";
+import { native } from "./native.js";
+
+const SUMMARY_CHARACTERS = 100;
+const LISTED_VARIABLES = 1000;
+const SHOWN_KEYS = 10;
+
+const { from } = Array;
+const { fromEntries } = global.Object;
+const { isView } = global.ArrayBuffer;
+const toBase64 = detach(/** @type {any} */ (Uint8Array.prototype).toBase64);
+const sizeOf = table().set("Map", detachGetter(global.Map.prototype, "size")).set("Set", detachGetter(global.Set.prototype, "size"));
+/** @type {Record<string, unknown>} */
+const lexicals = /** @type {any} */ (native.lexicals());
+/** The globals that the kernel itself made. */
+const ours = table();
+
+/**
+ * Like `JSON.stringify`, which would give `{}` for most of these.
+ * @param {unknown} value
+ * @returns {string}
+ */
+export function toData(value) {
+  /** @type {(key: string, part: any) => unknown} */
+  const simpler = (_, part) => {
+    const kind = native.className(part);
+    if (kind === "Map") return fromEntries(part);
+    if (kind === "ArrayBuffer") return toBase64(new Uint8Array(part));
+    if (kind === "Uint8Array") return toBase64(part);
+    return kind === "Set" || isView(part) ? from(part) : part;
+  };
+  return toJson(value, simpler) ?? "null";
+}
+
+/**
+ * Gives the host the cell's result.
+ * @param {unknown} value
+ * @param {boolean} isFinished
+ */
+export function sendData(value, isFinished = false) {
+  let text;
+  try {
+    if (typeof value === "function" || typeof value === "symbol") throw new TypeError(`a ${typeof value} cannot be written as JSON`);
+    text = toData(value);
+  } catch (error) {
+    return native.data(false, String(error instanceof Error ? error.message : error), isFinished);
+  }
+  native.data(true, text, isFinished);
+}
+
+/**
+ * Ends the cell at once as completed, and gives the caller this value as data.
+ * @param {unknown} value
+ */
+export function finish(value) {
+  sendData(value, true);
+  // The host interrupts this with an error that no `catch` sees.
+  for (;;);
+}
+
+/** @param {[string, unknown][]} inputs */
+export function bindInputs(inputs) {
+  forEach(inputs, ({ 0: name, 1: value }) => define(lexicals, name, { value, writable: true, configurable: true }));
+}
+
+/** Notes the globals that no cell made. */
+export function noteOwnGlobals() {
+  forEach(ownKeys(global), (name) => ours.set(name, true));
+}
+
+/**
+ * The user's names, as JSON. It calls no getter and no proxy's trap, so it cannot hang.
+ * @param {(value: unknown) => boolean} isTool
+ */
+export function variables(isTool) {
+  const found = table();
+  /** @type {string[]} */
+  const names = [];
+  forEach([global, lexicals], (scope) =>
+    forEach(ownKeys(scope), (name) => {
+      if (typeof name !== "string" || startsWith(name, "_") || (scope === global && ours.has(name))) return;
+      const property = /** @type {PropertyDescriptor} */ (getOwnPropertyDescriptor(scope, name));
+      if (isTool(property.value)) return;
+      if (!found.has(name)) push(names, name);
+      found.set(name, property);
+    }),
+  );
+  let left = LISTED_VARIABLES;
+  const rows = map(filter(sort(names), () => left-- > 0), (name) => {
+    const { value, get } = found.get(name);
+    const type = get ? "import" : value === null ? "null" : native.className(value) || typeof value;
+    /** @param {string} text */
+    const short = (text) => toJson(toWellFormed(slice(text, 0, SUMMARY_CHARACTERS)));
+    return `{"name":${short(name)},"type":${short(type)},"summary":${short(get ? "" : summaryOf(value, type))}}`;
+  });
+  return `[${join(rows, ",")}]`;
+}
+
+/**
+ * @param {any} value
+ * @param {string} type
+ */
+function summaryOf(value, type) {
+  if (type === "string") return toJson(slice(value, 0, SUMMARY_CHARACTERS));
+  if (type === "number" || type === "boolean") return String(value);
+  if (type === "Array" && isArray(value)) return `${value.length} items`;
+  if (sizeOf.has(type)) return `${sizeOf.get(type)(value)} items`;
+  if (type !== "Object") return "";
+  const keys = filter(ownKeys(value), (key) => typeof key === "string");
+  let left = SHOWN_KEYS;
+  return `${keys.length} keys: ${join(/** @type {string[]} */ (filter(keys, () => left-- > 0)), ", ")}`;
+}
