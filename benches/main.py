@@ -7,6 +7,7 @@ from pathlib import Path
 import costs
 import levels
 import load
+import network
 import stops
 import transfer
 import versus
@@ -18,6 +19,7 @@ PARTS = {
     "peers": versus.rows,
     "costs": costs.rows,
     "levels": levels.rows,
+    "network": network.rows,
     "stops": stops.rows,
     "transfer": transfer.rows,
     "load": load.rows,
