@@ -16,6 +16,7 @@ pytest_plugins = [
     "support.ray_driver",
     "support.runs",
     "support.web",
+    "support.indexes",
     "support.selection",
 ]
 

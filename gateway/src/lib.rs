@@ -2,10 +2,12 @@
 //!
 //! A kernel that is a process finds `proxy` on a loopback port, and JavaScript's `fetch` calls in
 //! directly. Either way `access` judges the host, and `exchange` adds the `secrets`.
+//! The same port serves `packages`, from the user's own indexes.
 
 mod access;
 mod exchange;
 mod hosts;
+mod packages;
 mod proxy;
 mod secrets;
 mod tls;
@@ -20,6 +22,7 @@ use cellkeep_sandbox::Files;
 use futures::{StreamExt, TryStreamExt};
 pub use hosts::HostRule;
 use http_body_util::BodyExt;
+pub use packages::Relay;
 pub use secrets::Secret;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
@@ -53,6 +56,8 @@ const TRUST_VARIABLES: [&str; 5] = [
 #[derive(Clone)]
 pub struct KernelGateway {
     pub access: Arc<Access>,
+    /// `None` if this kernel may not install packages.
+    pub relay: Option<Arc<Relay>>,
     pub language: Language,
 }
 
@@ -99,7 +104,9 @@ impl Gateway for KernelGateway {
         &self,
         request: http::Request<Bytes>,
     ) -> BoxFuture<'static, Result<http::Response<Body>, String>> {
-        let Self { access, language } = self.clone();
+        let Self {
+            access, language, ..
+        } = self.clone();
         let fetching = AbortOnDropHandle::new(RUNTIME.spawn(async move {
             let target = Target::of(request.uri()).map_err(Failure::Refused)?;
             let transport = Transport::of(request.uri());
@@ -122,17 +129,29 @@ impl Gateway for KernelGateway {
     }
 
     fn needs_port(&self) -> bool {
-        self.is_proxied()
+        self.is_proxied() || self.relay.is_some()
     }
 
     fn environment(&self, port: u16) -> Result<Vec<(String, String)>, String> {
-        self.proxy_environment(port)
+        let mut variables = match &self.relay {
+            Some(relay) => relay.environment(port, self.language)?,
+            None => Vec::new(),
+        };
+        if self.is_proxied() {
+            variables.extend(self.proxy_environment(port)?);
+        }
+        Ok(variables)
     }
 
     fn serve(&self, listener: TcpListener, kernel: Arc<dyn GatewayUser>) -> Box<dyn Send> {
-        let Self { access, language } = self.clone();
+        let Self {
+            access,
+            relay,
+            language,
+        } = self.clone();
         let proxy = Arc::new(Proxy {
             access,
+            relay,
             language,
             kernel,
         });

@@ -25,6 +25,7 @@ use tokio::task::JoinSet;
 use crate::access::{Access, CONNECTIONS, Failure, Route};
 use crate::exchange::{self, Body, Transport, streamed, whole_body};
 use crate::hosts::Target;
+use crate::packages::Relay;
 
 pub const USER: &str = "cellkeep";
 const BUFFER_BYTES: usize = 256 * 1024;
@@ -35,6 +36,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Proxy {
     pub access: Arc<Access>,
+    pub relay: Option<Arc<Relay>>,
     pub language: Language,
     pub kernel: Arc<dyn GatewayUser>,
 }
@@ -96,6 +98,10 @@ impl Proxy {
         mut request: Request<Incoming>,
         tunnels: mpsc::Sender<(OnUpgrade, Tunnel)>,
     ) -> Result<Response<Body>, Failure> {
+        if let Some(relay) = self.relay.as_ref().filter(|it| it.serves(request.uri())) {
+            let (head, _) = request.into_parts();
+            return relay.answer(&self.access, self.language, &head).await;
+        }
         let password = BASE64_STANDARD.encode(format!("{USER}:{}", self.access.token));
         let given = request.headers().get(PROXY_AUTHORIZATION);
         if given.is_none_or(|given| *given != format!("Basic {password}")) {

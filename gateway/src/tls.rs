@@ -7,9 +7,11 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 use time::{Duration, OffsetDateTime};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
@@ -29,13 +31,81 @@ static ROOTS: LazyLock<Vec<CertificateDer>> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
 static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(ROOTS.iter().cloned());
-    let versions = ClientConfig::builder_with_provider(PROVIDER.clone())
+    Arc::new(client(Certificates::Checked(""), None).expect("it has no PEM to parse")).into()
+});
+
+/// What a client makes of a host's certificate.
+pub enum Certificates<'a> {
+    /// By the system's authorities, and by those in this PEM.
+    Checked(&'a str),
+    Unchecked,
+}
+
+/// `identity` is the PEM of the client's own certificates and key.
+pub fn client(certificates: Certificates, identity: Option<&str>) -> Result<ClientConfig, String> {
+    let parse = |pem: &str| {
+        CertificateDer::pem_slice_iter(pem.as_bytes())
+            .flatten()
+            .collect()
+    };
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions");
-    Arc::new(versions.with_root_certificates(roots).with_no_client_auth()).into()
-});
+    let builder = match certificates {
+        Certificates::Checked(extra) => {
+            let (mut roots, extra): (_, Vec<_>) = (RootCertStore::empty(), parse(extra));
+            roots.add_parsable_certificates(ROOTS.iter().cloned().chain(extra));
+            builder.with_root_certificates(roots)
+        }
+        Certificates::Unchecked => {
+            (builder.dangerous()).with_custom_certificate_verifier(Arc::new(AnyCertificate))
+        }
+    };
+    let Some(pem) = identity else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
+    let config = key.and_then(|key| builder.with_client_auth_cert(parse(pem), key).ok());
+    config.ok_or("the user's client certificate has no usable key".into())
+}
+
+#[derive(Debug)]
+struct AnyCertificate;
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        (PROVIDER.signature_verification_algorithms).supported_schemes()
+    }
+}
 
 /// 128 random bits, in hexadecimal.
 pub fn random_token() -> String {

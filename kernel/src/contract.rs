@@ -47,6 +47,19 @@ pub struct KernelSpec {
     pub splits_streams: bool,
     #[doc(hidden)]
     pub gateway: Option<Arc<dyn Gateway>>,
+    #[doc(hidden)]
+    pub installs: Installs,
+}
+
+/// What becomes of `pip install` and its like in a kernel.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Installs {
+    /// Installers work as they would outside.
+    Unmanaged,
+    /// Packages go into the session's layer.
+    Layered,
+    /// The text gives the cause, then the remedy.
+    Refused(String),
 }
 
 impl KernelSpec {
@@ -62,6 +75,7 @@ impl KernelSpec {
             parallel_width: 1,
             splits_streams: false,
             gateway: None,
+            installs: Installs::Unmanaged,
         }
     }
 

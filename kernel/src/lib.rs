@@ -20,7 +20,8 @@ mod results;
 
 #[cfg(feature = "async")]
 pub use contract::{
-    CellRequest, CellSink, Census, Kernel, KernelSpec, LaunchError, Launcher, ToolInfo, Turn, Usage,
+    CellRequest, CellSink, Census, Installs, Kernel, KernelSpec, LaunchError, Launcher, ToolInfo,
+    Turn, Usage,
 };
 pub use data::{Bindings, Data, Variable};
 pub use display::{Display, are_displays_kept_as_text, keep_displays_as_text};

@@ -37,6 +37,11 @@ impl Policy {
             .chain(&self.write)
     }
 
+    /// Where the session's installed packages lie.
+    pub fn layer(&self) -> PathBuf {
+        self.scratch.join(".packages")
+    }
+
     pub fn is_scratch(&self, real: &Path) -> bool {
         real.starts_with(&self.scratch)
     }

@@ -103,6 +103,7 @@ pub(crate) fn start(setup: Setup) -> Result<Registry> {
         egress_log: setup.durable.then(|| EgressLog::new(&state_dir)),
         store,
         shared_tools: Default::default(),
+        install_approver: Default::default(),
     });
     let unknown_settings = (recovered.sessions.iter())
         .filter(|(_, settings)| settings.is_none())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cellkeep::{Language, Sandbox, Settings};
+use cellkeep::{Language, Packages, Sandbox, Settings};
 use rmcp::model::{Tool, object};
 use serde_json::json;
 
@@ -83,6 +83,9 @@ fn describe(facts: &Facts, most: usize) -> String {
         (_, Some(true)) => " They are sandboxed to it and $TMPDIR.",
         _ => " They are sandboxed to it and $TMPDIR, with no network.",
     };
+    if settings.packages == Some(Packages::Allow) && settings.network != Some(true) {
+        text += " pip install and npm install work.";
+    }
     if let Some(python) = &facts.python {
         text += &format!(
             "\n\n{}. In Python, !command runs a shell command and %%bash a script, and matplotlib \

@@ -1,10 +1,11 @@
-//! Decides whether a cell may make a call.
+//! Decides whether a cell may make a call, or install packages.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use cellkeep::{Cell, ToolCall};
-use cellkeep_manager::clip;
+use cellkeep_manager::{InstallApprover, clip};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rmcp::model::ElicitationAction;
 use serde_json::json;
@@ -32,6 +33,13 @@ pub enum Consent {
     No,
     Once,
     Always,
+}
+
+/// What a plain yes covers.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Call,
+    Session,
 }
 
 /// Whether a cell failed because it did not catch a refusal.
@@ -77,12 +85,10 @@ impl Approvals {
             Approval::Deny => Err(format!(
                 "{REFUSED} the user's config denies {name}. Do without it."
             )),
-            Approval::Ask if self.approver == Approver::Nobody && self.questions().is_none() => {
-                Err(format!(
-                    "{REFUSED} {name} needs approval, and there is nobody to ask. \
+            Approval::Ask if !self.can_ask() => Err(format!(
+                "{REFUSED} {name} needs approval, and there is nobody to ask. \
                  The user can set approval = \"allow\" in cellkeep's config, or start cellkeep with --auto."
-                ))
-            }
+            )),
             _ => Ok(()),
         }
     }
@@ -97,12 +103,7 @@ impl Approvals {
         if self.always_allowed.lock().contains(&call.name) {
             return Ok(());
         }
-        let consent = match self.questions() {
-            Some(questions) => ask_client(questions, call).await,
-            None if self.approver == Approver::Terminal => self.terminal.ask(&question(call)).await,
-            None => Consent::No,
-        };
-        match consent {
+        match (self.consent(&call.run_id, &question(call), Scope::Call)).await {
             Consent::No => {
                 return Err(format!(
                     "{REFUSED} the user did not approve this call of {}.",
@@ -113,6 +114,14 @@ impl Approvals {
             Consent::Always => drop(self.always_allowed.lock().insert(call.name.clone())),
         }
         Ok(())
+    }
+
+    async fn consent(&self, run_id: &str, question: &str, scope: Scope) -> Consent {
+        match self.questions() {
+            Some(questions) => ask_client(questions, run_id, question, scope).await,
+            None if self.approver == Approver::Terminal => self.terminal.ask(question, scope).await,
+            None => Consent::No,
+        }
     }
 
     fn turn(&self, run_id: &str) -> Arc<tokio::sync::Mutex<()>> {
@@ -127,17 +136,42 @@ impl Approvals {
     }
 }
 
-async fn ask_client(questions: &Questions, call: &ToolCall) -> Consent {
+impl InstallApprover for Approvals {
+    fn can_ask(&self) -> bool {
+        self.approver != Approver::Nobody || self.questions().is_some()
+    }
+
+    fn ask(&self, run_id: String, package: String) -> BoxFuture<'_, bool> {
+        let question = format!(
+            "Cell {run_id} wants to install {}. A yes lets this session download any package \
+             from your package indexes.",
+            safe_line(&package)
+        );
+        Box::pin(async move {
+            self.approver == Approver::Auto
+                || !matches!(
+                    self.consent(&run_id, &question, Scope::Session).await,
+                    Consent::No
+                )
+        })
+    }
+}
+
+async fn ask_client(questions: &Questions, run_id: &str, question: &str, scope: Scope) -> Consent {
     let always = json!({"type": "boolean", "title": "Allow this tool from now on in this session", "default": false});
+    let fields = match scope {
+        Scope::Call => json!({"always": always}),
+        Scope::Session => json!({}),
+    };
     let form = json!({
         "mode": "form",
-        "message": question(call),
-        "requestedSchema": {"type": "object", "properties": {"always": always}},
+        "message": question,
+        "requestedSchema": {"type": "object", "properties": fields},
     });
     let Ok(form) = serde_json::from_value(form) else {
         return Consent::No;
     };
-    let answer = questions.ask(&call.run_id, form).await;
+    let answer = questions.ask(run_id, form).await;
     match (answer.action, answer.content) {
         (ElicitationAction::Accept, Some(fields)) if fields["always"] == true => Consent::Always,
         (ElicitationAction::Accept, _) => Consent::Once,

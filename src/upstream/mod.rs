@@ -40,7 +40,7 @@ pub struct Upstreams {
 /// What all the servers use.
 struct Shared {
     manager: Manager,
-    approvals: approval::Approvals,
+    approvals: Arc<approval::Approvals>,
     grounds: command::Grounds,
     tools: Mutex<BTreeMap<String, Vec<Tool>>>,
     closing: CancellationToken,
@@ -63,9 +63,11 @@ impl Upstreams {
         // Every command that runs cells in its own process comes through here once.
         warn_of_unset("env", config.settings.env.as_deref().unwrap_or_default());
         let specs = spec::read_all(config)?;
+        let approvals = Arc::new(approval::Approvals::new(approver, questions));
+        manager.set_install_approver(approvals.clone());
         let shared = Arc::new(Shared {
             manager: manager.clone(),
-            approvals: approval::Approvals::new(approver, questions),
+            approvals,
             grounds: command::Grounds::new(config)?,
             tools: Mutex::default(),
             closing: CancellationToken::new(),

@@ -10,7 +10,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Mutex;
 
-use super::approval::Consent;
+use super::approval::{Consent, Scope};
 
 #[derive(Default)]
 pub struct Terminal(Mutex<()>);
@@ -21,12 +21,13 @@ impl Terminal {
     }
 
     /// Dropping the future leaves no reader behind.
-    pub async fn ask(&self, question: &str) -> Consent {
+    pub async fn ask(&self, question: &str, scope: Scope) -> Consent {
+        let always = match scope {
+            Scope::Call => "[a]lways this tool, ",
+            Scope::Session => "",
+        };
         let _alone = self.0.lock().await;
-        let answer = converse(&format!(
-            "\n{question}\nAllow it? [y]es, [a]lways this tool, [N]o: "
-        ))
-        .await;
+        let answer = converse(&format!("\n{question}\nAllow it? [y]es, {always}[N]o: ")).await;
         match answer.unwrap_or_default().trim().to_lowercase().as_str() {
             "y" | "yes" => Consent::Once,
             "a" | "always" => Consent::Always,

@@ -45,4 +45,7 @@ def _activate(settings: _guest.Settings) -> None:
         if sys.version_info >= (3, 14):
             # Before that, `site` adds the venv itself, and needs the base here.
             site.PREFIXES = [venv]
+    if startup := os.environ.get("PYTHONPATH"):
+        # With any other folder than the layer's, a kernel has no zygote.
+        sys.path.insert(0, startup)
     site.main()

@@ -11,13 +11,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cellkeep_keeper::driver::{self, Ends, Program, StartError, Starter};
 use cellkeep_keeper::wire::ToStarter;
 use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, LaunchError, Launcher};
-use cellkeep_sandbox::{Level, Outline, Plan};
+use cellkeep_sandbox::{Level, Needs, Outline, Plan};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::Semaphore;
 
 use crate::dialect::PythonDialect;
 use crate::interpreter::Interpreter;
+use crate::layer;
 use crate::program::{self, RUNTIME_DIGEST};
 
 /// By the names that import them, the most used first.
@@ -106,7 +107,8 @@ impl Launcher for PythonLauncher {
     }
 
     fn check(&self, spec: &KernelSpec) -> Result<String, LaunchError> {
-        let (python, _) = plan(spec)?;
+        let python = find(spec)?;
+        plan(spec, &python.needs(&spec.policy))?;
         let version = python
             .version
             .map(|(major, minor)| format!(" {major}.{minor}"));
@@ -122,7 +124,8 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
     let forking = tokio::task::spawn_blocking({
         let (shared, spec) = (shared.clone(), spec.clone());
         move || {
-            let (python, plan) = plan(&spec)?;
+            let python = find(&spec)?;
+            let plan = plan(&spec, &layer::needs(&python, &spec))?;
             cellkeep_sandbox::pass_on_git_identity(&spec.policy);
             let forked = shared.fork_keeper(&python, &plan).map_err(cannot_start)?;
             Ok((python, plan, forked))
@@ -155,15 +158,17 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
     )))
 }
 
-fn plan(spec: &KernelSpec) -> Result<(Interpreter, Plan), LaunchError> {
-    let found = Interpreter::find(spec.python.as_deref(), &spec.policy).and_then(|python| {
-        Ok((
-            Plan::new(&spec.policy, &python.needs(&spec.policy))?,
-            python,
-        ))
-    });
-    let (plan, python) = found.map_err(|refusal| LaunchError(refusal.0))?;
-    Ok((python, plan))
+/// What a kernel of any language needs to run the session's Python. It blocks, as the search does.
+pub fn python_needs(spec: &KernelSpec) -> Result<Needs, LaunchError> {
+    Ok(layer::needs(&find(spec)?, spec))
+}
+
+fn find(spec: &KernelSpec) -> Result<Interpreter, LaunchError> {
+    Interpreter::find(spec.python.as_deref(), &spec.policy).map_err(|why| LaunchError(why.0))
+}
+
+fn plan(spec: &KernelSpec, needs: &Needs) -> Result<Plan, LaunchError> {
+    Plan::new(&spec.policy, needs).map_err(|why| LaunchError(why.0))
 }
 
 /// Empty if a cell could have written there, since a zygote runs the bytecode unconfined.
@@ -182,7 +187,7 @@ impl Shared {
     /// Blocks. If the starter has died, the keeper's socket ends at once.
     fn fork_keeper(&self, python: &Interpreter, plan: &Plan) -> io::Result<(Arc<Starter>, Ends)> {
         let outline = plan.outline();
-        if !python.trusted || shapes_the_interpreter(&plan.environment) {
+        if !python.trusted || shapes_the_interpreter(plan) {
             let starter = Starter::spawn(&program::starter()?)?;
             let files = program::files()?;
             let (ends, _) = starter.fork_keeper(outline, &files.each_ref().map(AsFd::as_fd))?;
@@ -259,8 +264,8 @@ impl Spare {
 }
 
 /// Whether a variable takes effect only as a process starts, which for a zygote is too late.
-fn shapes_the_interpreter(environment: &[(String, String)]) -> bool {
-    environment.iter().any(|(name, value)| {
+fn shapes_the_interpreter(plan: &Plan) -> bool {
+    plan.environment.iter().any(|(name, value)| {
         let is_read_early = ["PYTHON", "LD_", "MALLOC_", "GLIBC_"]
             .iter()
             .any(|prefix| name.starts_with(prefix));
@@ -268,6 +273,8 @@ fn shapes_the_interpreter(environment: &[(String, String)]) -> bool {
         let is_label = ["_VERSION", "_SHA256", "_URL"]
             .iter()
             .any(|end| name.ends_with(end));
-        is_read_early && !is_label && !value.is_empty() && !LATE_VARIABLES.contains(&name.as_str())
+        let is_late = LATE_VARIABLES.contains(&name.as_str())
+            || (name == "PYTHONPATH" && layer::is_startup(value, &plan.scratch));
+        is_read_early && !is_label && !value.is_empty() && !is_late
     })
 }

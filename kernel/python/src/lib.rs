@@ -6,7 +6,8 @@
 mod dialect;
 mod interpreter;
 mod launcher;
+mod layer;
 mod program;
 
-pub use interpreter::{Interpreter, python_needs};
-pub use launcher::PythonLauncher;
+pub use interpreter::Interpreter;
+pub use launcher::{PythonLauncher, python_needs};

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags, access, open, openat2};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +77,17 @@ pub(crate) fn hold(path: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
 /// A path to a file that this process holds.
 pub(crate) fn own_path(held: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", held.as_raw_fd()).into()
+}
+
+/// The programs of this name on the manager's `PATH`, in order.
+pub fn on_path(name: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let paths: Vec<_> = (std::env::split_paths(&folders).map(|it| it.join(&name))).collect();
+    (paths.into_iter()).filter(|path| path.is_absolute() && is_program(path))
+}
+
+pub fn is_program(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
 pub fn within<P: AsRef<Path>>(path: &Path, roots: impl IntoIterator<Item = P>) -> bool {

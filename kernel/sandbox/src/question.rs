@@ -16,6 +16,10 @@ use crate::{Policy, once_writable};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
+/// uv's settings include every certificate that it trusts.
+const ANSWER_BYTES: usize = 4 << 20;
+const COMPLAINT_BYTES: usize = 4096;
+
 /// What `command` prints. It runs unconfined, but can neither read nor run what a cell wrote.
 pub fn ask(mut command: Command, policy: &Policy, patience: Duration) -> Result<String, String> {
     let child = start(prepare(&mut command), policy);
@@ -66,29 +70,31 @@ pub(crate) fn prepare(command: &mut Command) -> &mut Command {
 
 pub(crate) fn answer(mut child: Child, patience: Duration) -> Result<String, Failure> {
     let deadline = Instant::now() + patience;
+    let mut printed = Vec::new();
     while child.try_wait()?.is_none() {
         if Instant::now() > deadline {
             kill_process_group(Pid::from_child(&child), Signal::KILL)?;
             child.wait()?;
             return Err(format!("it was still running after {patience:?}").into());
         }
+        drain(child.stdout.as_mut(), &mut printed, ANSWER_BYTES);
         std::thread::sleep(Duration::from_micros(500));
     }
     if child.wait()?.success() {
-        return Ok(written(child.stdout.take()));
+        drain(child.stdout.as_mut(), &mut printed, ANSWER_BYTES);
+        return Ok(String::from_utf8_lossy(&printed).into_owned());
     }
-    match written(child.stderr.take()).lines().next() {
+    let mut complaints = Vec::new();
+    drain(child.stderr.as_mut(), &mut complaints, COMPLAINT_BYTES);
+    match String::from_utf8_lossy(&complaints).lines().next() {
         Some(complaint) => Err(complaint.into()),
         None => Err(child.wait()?.to_string().into()),
     }
 }
 
-/// What is in the pipe now. Its end is not waited for: a process left behind may hold it open.
-fn written(pipe: Option<impl Read + std::os::fd::AsFd>) -> String {
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    let count = pipe.and_then(|mut pipe| {
-        fcntl_setfl(&pipe, OFlags::NONBLOCK).ok()?;
-        pipe.read(&mut bytes).ok()
-    });
-    String::from_utf8_lossy(&bytes[..count.unwrap_or(0)]).into_owned()
+/// Takes what is in the pipe now. Its end is not waited for: a process left behind may hold it open.
+fn drain(pipe: Option<impl Read + std::os::fd::AsFd>, bytes: &mut Vec<u8>, limit: usize) {
+    if let Some(pipe) = pipe.filter(|pipe| fcntl_setfl(pipe, OFlags::NONBLOCK).is_ok()) {
+        let _ = pipe.take((limit - bytes.len()) as u64).read_to_end(bytes);
+    }
 }

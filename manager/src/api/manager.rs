@@ -124,6 +124,12 @@ impl Manager {
         Ok(())
     }
 
+    /// Names who decides on installs where `packages` is `ask`, for kernels that start from now on.
+    #[doc(hidden)]
+    pub fn set_install_approver(&self, approver: Arc<dyn crate::InstallApprover>) {
+        *self.registry().context.services.install_approver.write() = Some(approver);
+    }
+
     /// What a session with the default settings would start for `language`, or why it could not.
     /// It may look for an interpreter, which blocks briefly.
     pub fn check(&self, language: Language) -> Result<String> {

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::RunIds;
+use super::{InstallApprover, RunIds};
 use crate::egress_log::EgressLog;
 use crate::events::EventBus;
 use crate::output::Spills;
@@ -32,6 +32,7 @@ pub(crate) struct Services {
     pub store: Option<Store>,
     /// Host tools that every session has.
     pub shared_tools: RwLock<Toolbox>,
+    pub install_approver: RwLock<Option<Arc<dyn InstallApprover>>>,
 }
 
 impl Services {
@@ -51,6 +52,10 @@ impl Services {
 
     pub fn tools(&self) -> Toolbox {
         self.shared_tools.read().clone()
+    }
+
+    pub fn install_approver(&self) -> Option<Arc<dyn InstallApprover>> {
+        self.install_approver.read().clone()
     }
 
     /// Calls `then` once the write is safe, in the order of these calls. With no store that is now.

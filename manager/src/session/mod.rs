@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use cellkeep_gateway::{Access, KernelGateway};
-use cellkeep_kernel::{BoxFuture, Kernel, Language, Turn};
+use cellkeep_gateway::{Access, KernelGateway, Relay};
+use cellkeep_kernel::{BoxFuture, Installs, Kernel, Language, Turn};
 use cellkeep_sandbox::Files;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
@@ -23,6 +23,7 @@ use crate::{
 };
 
 mod history;
+mod installs;
 mod network;
 mod setup;
 
@@ -42,6 +43,7 @@ pub(crate) struct SessionCore {
     pub closing: CancellationToken,
     pub closed: CancellationToken,
     access: Arc<Access>,
+    relay: Arc<Relay>,
     tools: RwLock<Toolbox>,
     kernel_slots: BTreeMap<Language, KernelSlot>,
     cells: Mutex<Cells>,
@@ -85,6 +87,7 @@ impl SessionCore {
                     ))
                 })
                 .inspect_err(|_| folders::remove_tree(&scratch))?;
+        let relay = installs::relay(&access.policy, &settings, own_handle.clone());
         let (tools, mut losses) = context
             .history
             .opened(name)
@@ -112,6 +115,7 @@ impl SessionCore {
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             access: Arc::new(access),
+            relay: Arc::new(relay),
             tools: RwLock::new(tools),
             kernel_slots,
             cells: Mutex::new(cells),
@@ -261,7 +265,16 @@ impl Host for SessionCore {
             let mut spec =
                 (self.settings).kernel_spec(language, &self.scratch, &services.hidden)?;
             let access = self.access.clone();
-            spec.gateway = Some(Arc::new(KernelGateway { access, language }));
+            let is_confined = spec.policy.level.confines();
+            spec.installs = self.installs(is_confined);
+            // Unconfined installers read the user's settings themselves.
+            let needs_relay = is_confined && spec.installs == Installs::Layered;
+            let relay = needs_relay.then(|| self.relay.clone());
+            spec.gateway = Some(Arc::new(KernelGateway {
+                access,
+                relay,
+                language,
+            }));
             let launched = services.launcher(language)?.launch(spec).await;
             let mut kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
             if let Some(code) = self

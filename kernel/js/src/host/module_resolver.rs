@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cellkeep_kernel::Installs;
 use cellkeep_sandbox::Files;
 use oxc_resolver::{FileMetadata, FileSystem, ResolveError, ResolveOptions, ResolverGeneric};
 
@@ -42,11 +43,17 @@ impl Resolver {
             return Ok(files.canonicalize(specifier)?);
         }
         let folder = (importer.and_then(Path::parent)).unwrap_or(&session.spec.policy.workspace);
-        let error = match self.0.resolve(folder, specifier) {
+        let is_path = specifier.starts_with(['.', '/']);
+        let found = match self.0.resolve(folder, specifier) {
+            Err(ResolveError::NotFound(_)) if !is_path => {
+                self.0.resolve(session.spec.policy.layer(), specifier)
+            }
+            found => found,
+        };
+        let error = match found {
             Ok(found) => return Ok(files.canonicalize(found.path())?),
             Err(error) => error,
         };
-        let is_path = specifier.starts_with(['.', '/']);
         let (reason, code) = if !matches!(error, ResolveError::NotFound(_)) {
             (format!("{error}."), NOT_FOUND)
         } else if is_path {
@@ -61,9 +68,13 @@ impl Resolver {
             let reason = "JavaScript cells have no network. Import a file or an installed package.";
             (reason.to_owned(), NOT_FOUND)
         } else {
-            let reason = "no readable node_modules has that package. Install it in the workspace \
-                          with npm; for a file, start the path with ./";
-            (reason.to_owned(), NOT_FOUND)
+            let remedy = match &session.spec.installs {
+                Installs::Refused(why) => format!("Install it from outside: here {why}"),
+                _ => "Install it with `npm install NAME` in a bash cell.".into(),
+            };
+            let cause = "no readable node_modules has that package";
+            let reason = format!("{cause}, and a file's path starts with './'. {remedy}");
+            (reason, NOT_FOUND)
         };
         let from = importer.map_or(String::new(), |file| format!(" from {}", file.display()));
         let message = format!("Cannot import '{specifier}'{from}: {reason}");

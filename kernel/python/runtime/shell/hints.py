@@ -39,7 +39,15 @@ def hint(error: BaseException, host: Host, confinement: str) -> str | None:
 def _for_habit(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name == "IPython":
         return "display() needs no import here. It takes Markdown text, images, figures and data."
+    name = error.name if isinstance(error, ModuleNotFoundError) else None
+    if name and "." not in name and name not in sys.stdlib_module_names:
+        return no_installs() or f"try `%pip install {name}`, or its package's name if that differs."
     return None
+
+
+def no_installs() -> str | None:
+    """Why this session may not install packages, if it may not."""
+    return os.environ.get("CELLKEEP_NO_INSTALLS")
 
 
 def _for_limit(error: BaseException, host: Host) -> str | None:

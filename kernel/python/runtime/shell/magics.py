@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from .errors import report_of
 from .expansion import expand
-from .hints import NETWORK_OFF
+from .hints import NETWORK_OFF, no_installs
 from .magic_syntax import UsageError
 from .streams import say
 from .timing import TimeitResult, Timer, timeit
@@ -25,11 +25,8 @@ if TYPE_CHECKING:
     from .autoreload import Reloader
     from .runner import Shell
 
-_DOWNLOADER = re.compile(r"\b(curl|wget|(pip3?|npm|conda) install|git (clone|fetch|pull|push))\b")
-_NO_NETWORK = (
-    "The network is off in this session, so pip cannot download anything. Install the package "
-    "into the session's interpreter from outside, or open the session with the `network` setting."
-)
+_DOWNLOADER = re.compile(r"\b(curl|wget|conda install|git (clone|fetch|pull|push))\b")
+_INSTALLER = re.compile(r"\b(pip3?|npm) install\b")
 
 
 class Lines(list[str]):
@@ -84,6 +81,8 @@ class Magics:
             say(f"[exit status {status}]" if status > 0 else f"[killed by signal {-status}]")
         if status and not self._online and _DOWNLOADER.search(command):
             say(f"Hint: {NETWORK_OFF}")
+        elif status and no_installs() and _INSTALLER.search(command):
+            say(f"Hint: {no_installs()}")
         return output
 
     def cell_bash(self, arguments: str, body: str, shell: str = "bash") -> None:
@@ -127,20 +126,18 @@ class Magics:
 
     def line_pip(self, arguments: str) -> None:
         words = shlex.split(expand(arguments))
-        cut_off = not self._online and not {"install", "download", "wheel"}.isdisjoint(words)
+        refusal = None if {"install", "download", "wheel"}.isdisjoint(words) else no_installs()
         if importlib.util.find_spec("pip") is None:
-            raise UsageError(_NO_NETWORK if cut_off else f"{sys.executable} has no pip.")
-        # Without an index pip fails at once, and local or installed packages still work.
+            no_pip = f"{sys.executable} has no pip, nor one to borrow. Try `!uv pip install`."
+            raise UsageError(refusal or no_pip)
         pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input"]
-        status, _ = _run([*pip, *words, *(["--no-index"] if cut_off else [])])
+        status, _ = _run([*pip, *words])
         importlib.invalidate_caches()
         if status:
-            # Paths and wheel files need no network, so then the cause is in pip's own output.
+            # Paths and wheel files need no index, so then the cause is in pip's own output.
             names = [word for word in words[1:] if not word.startswith(("-", ".", "/"))]
-            needs_index = cut_off and not all(name.endswith(".whl") for name in names)
-            raise UsageError(_NO_NETWORK if needs_index else f"pip failed with status {status}.")
-        if cut_off:
-            print("The network is off, so pip looked at installed and local packages only.")
+            needs_index = not all(name.endswith(".whl") for name in names)
+            raise UsageError((needs_index and refusal) or f"pip failed with status {status}.")
 
     def line_run(self, arguments: str) -> None:
         from .scripts import run

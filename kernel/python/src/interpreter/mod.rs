@@ -8,24 +8,15 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use cellkeep_kernel::{KernelSpec, LaunchError};
-use cellkeep_sandbox::paths::{Route, within};
+use cellkeep_sandbox::paths::{Route, is_program, on_path, within};
 use cellkeep_sandbox::{
     Denial, Needs, Policy, Reach, SandboxError, Warrant, check_policy, may_read,
     may_run_unconfined, once_writable,
 };
-use rustix::fs::{Access, access};
 
 use self::installation::{Installation, VenvConfig, add_unlinked, usual_places};
 
 const REMEDY: &str = "set `python` to a CPython of 3.10 or newer";
-
-/// What a kernel of any language needs to run the session's Python. It blocks, as the search does.
-pub fn python_needs(spec: &KernelSpec) -> Result<Needs, LaunchError> {
-    let found = Interpreter::find(spec.python.as_deref(), &spec.policy);
-    let python = found.map_err(|refusal| LaunchError(refusal.0))?;
-    Ok(python.needs(&spec.policy))
-}
 
 /// A Python, and how far it can be trusted.
 #[derive(Debug, Clone, PartialEq)]
@@ -88,6 +79,11 @@ impl Interpreter {
         }
     }
 
+    /// Whether it imports the packages of its installation, as all but an isolated venv do.
+    pub(crate) fn sees_system_packages(&self) -> bool {
+        self.venv.as_deref().is_none_or(includes_system_packages)
+    }
+
     /// Those of these top-level packages that are installed, by what its folders hold.
     pub fn installed<'a>(&self, packages: &[&'a str]) -> Vec<&'a str> {
         let Some((major, minor)) = self.version else {
@@ -127,20 +123,13 @@ fn refusal(python: &Path, why: &str) -> SandboxError {
 }
 
 fn search(name: &Path) -> Result<PathBuf, SandboxError> {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .map(|folder| folder.join(name))
-        .find(|path| path.is_absolute() && is_program(path))
-        .ok_or_else(|| {
-            let why = format!("was not found on PATH; install Python, or {REMEDY}");
-            refusal(name, &why)
-        })
+    on_path(name).next().ok_or_else(|| {
+        let why = format!("was not found on PATH; install Python, or {REMEDY}");
+        refusal(name, &why)
+    })
 }
 
-fn is_program(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
-}
-
-fn is_script(path: &Path) -> bool {
+pub(crate) fn is_script(path: &Path) -> bool {
     let mut start = [0; 2];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
     read.is_ok() && start == *b"#!"
@@ -240,9 +229,7 @@ impl Candidate {
             python.version = installation.version;
             installation.reach(policy, &mut python.reach);
             let venv = python.venv.as_deref();
-            let is_open =
-                |venv| VenvConfig::read(venv).is_some_and(|it| it.includes_system_packages());
-            if venv.is_none_or(is_open)
+            if venv.is_none_or(includes_system_packages)
                 && let Some((base, packages)) = installation.user_packages()
             {
                 // A cell that could write or remove `pyvenv.cfg` must not gain a grant by it.
@@ -274,6 +261,10 @@ impl Candidate {
         }
         Ok(python)
     }
+}
+
+fn includes_system_packages(venv: &Path) -> bool {
+    VenvConfig::read(venv).is_some_and(|it| it.includes_system_packages())
 }
 
 fn plantable(real: &Path, policy: &Policy) -> bool {
