@@ -189,11 +189,21 @@ def two_nodes(nodes):
     a_node_dies_under_a_hundred_sessions(nodes, second)
 
 
+def values(nodes):
+    with Cluster(workspace=str(Path.cwd()), set_env={"WORD": "otter"}) as cluster:
+        session, data = cluster.session(None), os.urandom(3 << 20)
+        session.upload(data, "local://data")
+        assert session.download("local://data") == data
+        session.run("word = env('WORD')", inputs={"pair": (1, 10**30)})
+        assert [variable.name for variable in session.variables()] == ["pair", "word"]
+        assert (session.get("pair"), session.get("word")) == ([1, 10**30], "otter")
+
+
 def one_node(nodes):
     use_every_part(Cluster(workspace=str(Path.cwd())))
 
 
-SCENES = {"one_node": one_node, "two_nodes": two_nodes}
+SCENES = {"one_node": one_node, "two_nodes": two_nodes, "values": values}
 
 
 def main():

@@ -37,6 +37,7 @@ from ._reports import (
     Status,
     ToolUse,
     Truncation,
+    Variable,
 )
 from ._sync import Manager, Session
 from ._tools import Tool, ToolCall, current_call
@@ -73,5 +74,6 @@ __all__ = [
     "UnavailableError",
     "UnknownCellError",
     "UnknownSessionError",
+    "Variable",
     "current_call",
 ]

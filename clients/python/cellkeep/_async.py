@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import math
+import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
-from ._errors import DisconnectedError, UnknownSessionError
+from ._command import Command
+from ._errors import DisconnectedError, InvalidError, UnknownSessionError
 from ._events import EventStream
 from ._files import FileCalls
-from ._launch import Binary, with_absolute_paths
-from ._link import Link, Start, local
+from ._launch import Binary, unflagged, with_absolute_paths
+from ._link import Link, Start, local, remote
 from ._loops import io_loop, tool_loop
 from ._reports import (
     Cell,
@@ -22,10 +24,12 @@ from ._reports import (
     OutputPage,
     SessionInfo,
     Status,
+    Variable,
     camel_case,
     decode,
 )
 from ._tools import Tool, Toolbox
+from ._variables import bound, fetch
 
 Self = TypeVar("Self", bound="AsyncScope")
 
@@ -106,9 +110,12 @@ class AsyncScope:
 class AsyncSession(AsyncScope, FileCalls):
     """One agent's kernels, from `AsyncManager.session`. Leaving `async with` closes it."""
 
-    def __init__(self, link: Link, name: str, opening: tuple[Json, Toolbox] | None) -> None:
+    def __init__(
+        self, link: Link, name: str, opening: tuple[Json, Toolbox] | None, yields: bool = False
+    ) -> None:
+        """With `yields`, the opening is only for a session that nobody else has opened."""
         super().__init__(link, session=name)
-        self._name, self._opening = name, opening
+        self._name, self._opening, self._yields = name, opening, yields
 
     @property
     def name(self) -> str:
@@ -127,6 +134,8 @@ class AsyncSession(AsyncScope, FileCalls):
         summary: str | None = None,
         reset: bool = False,
         stdin: bool = False,
+        inputs: Mapping[str, Any] | None = None,
+        result: Literal["json"] | None = None,
     ) -> Cell:
         """Runs `code` as "py", "js" or "bash". Returns the cell once it has settled or detached.
 
@@ -134,22 +143,40 @@ class AsyncSession(AsyncScope, FileCalls):
         `hard_limit` seconds it is cancelled. All three default to the session's settings.
         `reset` empties the kernel first, and `stdin` lets `send` feed the cell.
 
+        `inputs` are bound as variables first. Python takes any picklable object, and the other
+        languages data. With `result="json"`, the cell's `json` is its last expression as data.
+
         A cell that raises is returned as `failed`. BusyError means that a detached cell holds the
         kernel. If this call is cancelled or interrupted, its cell detaches.
         """
         await self._reopen()
-        return await self._cell(
-            "run",
-            cell_id,
-            code=code,
-            language=language,
-            timeout=timeout,
-            onTimeout=on_timeout,
-            hardLimit=hard_limit,
-            summary=summary,
-            reset=reset,
-            stdin=stdin,
-        )
+        async with bound(self, inputs, language) as bindings:
+            return await self._cell(
+                "run",
+                cell_id,
+                code=code,
+                language=language,
+                timeout=timeout,
+                onTimeout=on_timeout,
+                hardLimit=hard_limit,
+                summary=summary,
+                reset=reset,
+                stdin=stdin,
+                result=result,
+                **bindings,
+            )
+
+    async def get(self, name: str, language: str = "py", *, timeout: float = 600) -> Any:
+        """A variable's value as data: of any size from Python, and up to 16 MiB from JavaScript.
+
+        It runs a cell. InvalidError says why there is no such variable, or why it is not data.
+        """
+        return await fetch(self, name, language, timeout)
+
+    async def variables(self, language: str = "py") -> list[Variable]:
+        """The names that cells have bound, each with its type and a short summary."""
+        listed = await self._call_open("variables", language=language)
+        return [decode(Variable, entry) for entry in listed["variables"]]
 
     async def peek(self, cell_id: str, *, stack: bool = False) -> Cell:
         """The cell as it is now; with `stack`, also where its code is."""
@@ -213,7 +240,11 @@ class AsyncSession(AsyncScope, FileCalls):
         return [decode(Notice, notice) for notice in closed["notices"]]
 
     async def _reopen(self) -> None:
-        if self._opening and not self._link.has_open(self._name):
+        """Comes before any call that would open the session without its settings and tools."""
+        if not self._opening or self._link.has_open(self._name):
+            return
+        listed = (await self._link.call("session.list"))["sessions"] if self._yields else ()
+        if all(entry["session"] != self._name for entry in listed):
             await self._link.open(self._name, *self._opening)
 
     async def _call_open(self, method: str, **params: Any) -> Json:
@@ -230,31 +261,37 @@ class AsyncSession(AsyncScope, FileCalls):
 class AsyncSessions(AsyncScope):
     """What a manager and a cluster have in common."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Start, defaults: Json) -> None:
+        """`defaults` are the settings that go with each session's opening, and not as flags."""
         super().__init__(Link(start), all=True)
+        self._defaults = defaults
 
     async def session(
         self,
-        name: str = "default",
+        name: str | None = "default",
         *,
         tools: Iterable[Tool | Callable[..., Any]] | None = None,
         **settings: Any,
     ) -> AsyncSession:
-        """The session of this name.
+        """The session of this name, or with None a new one under a random name.
 
         With `tools` or settings, such as `memory_mb=512`, it is opened now, and
         SessionConflictError means that it is open with other settings. With neither, it is taken
         as it is, or opened by its first `run`. Cells call a tool as `tool.NAME(...)`.
         """
-        opening = None
-        if tools is not None or settings:
-            loop = asyncio.get_running_loop()
-            opening = (
-                {camel_case(key): value for key, value in self._located(settings).items()},
-                Toolbox(tools or (), tool_loop() if loop is io_loop() else loop),
-            )
+        name = secrets.token_hex(8) if name is None else name
+        is_plain = tools is None and not settings
+        if is_plain and not self._defaults:
+            return AsyncSession(self._link, name, None)
+        loop = asyncio.get_running_loop()
+        settings = self._defaults | self._located(settings)
+        opening = (
+            {camel_case(key): value for key, value in settings.items()},
+            Toolbox(tools or (), tool_loop() if loop is io_loop() else loop),
+        )
+        if not is_plain:
             await self._link.open(name, *opening)
-        return AsyncSession(self._link, name, opening)
+        return AsyncSession(self._link, name, opening, yields=is_plain)
 
     def _located(self, settings: Json) -> Json:
         return settings
@@ -281,11 +318,25 @@ class AsyncSessions(AsyncScope):
 class AsyncManager(AsyncSessions):
     """`Manager` for asyncio. It starts on entering `async with`, or at its first call."""
 
-    def __init__(self, *, daemon: bool = False, binary: Binary = None, **settings: Any) -> None:
-        super().__init__(local(daemon, binary, settings))
+    def __init__(
+        self,
+        *,
+        daemon: bool = False,
+        binary: Binary = None,
+        command: Command | None = None,
+        **settings: Any,
+    ) -> None:
+        self._is_local = command is None
+        if command is None:
+            super().__init__(local(daemon, binary, settings), unflagged(settings))
+        elif daemon or binary:
+            raise InvalidError("command says what to start, so it goes without daemon and binary.")
+        else:
+            # As flags they would need the quoting of whatever shell the command leads to.
+            super().__init__(remote(command), settings)
 
     def _located(self, settings: Json) -> Json:
-        return with_absolute_paths(settings)
+        return with_absolute_paths(settings) if self._is_local else settings
 
     async def info(self) -> Info:
         """The manager's version, process id, sandbox level and languages."""

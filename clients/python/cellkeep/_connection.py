@@ -2,15 +2,13 @@
 
 import asyncio
 import copy
-import dataclasses
 import itertools
-import json
 import logging
-import os
 import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from . import _json
 from ._errors import DisconnectedError, Error, InvalidError, LimitError, refusal
 from ._events import EventStream
 from ._loops import spawn
@@ -108,9 +106,7 @@ class Connection:
     def _send(self, **message: Any) -> None:
         """Refuses here what the manager could only refuse without an id."""
         try:
-            text = json.dumps(
-                {"jsonrpc": "2.0", **message}, ensure_ascii=False, allow_nan=False, default=_plain
-            )
+            text = _json.dumps({"jsonrpc": "2.0", **message})
             line = text.encode()
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidError(f"Cannot be sent as JSON: {error}.") from None
@@ -130,7 +126,7 @@ class Connection:
                         line += data[start:]
                         break
                     line += data[start:end]
-                    message, size, start = json.loads(line), len(line), end + 1
+                    message, size, start = _json.loads(line), len(line), end + 1
                     line.clear()
                     if "attached" in message:
                         missing, message["result"]["attached"] = message["attached"], []
@@ -182,11 +178,3 @@ class Connection:
             log.debug("The tool %s raised.", request["name"], exc_info=True)
             text = f"{type(error).__name__}: {error}"[:65536].encode(errors="replace").decode()
             self._send(id=number, error={"code": 1, "message": text})
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    raise TypeError(f"JSON has no {type(value).__name__}")

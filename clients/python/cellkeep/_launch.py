@@ -24,6 +24,8 @@ Binary = str | os.PathLike[str] | None
 
 BAD_USAGE = 2
 EXIT_SECONDS = 5
+# Any user can read a command line, so these go to each session as it opens.
+NEVER_FLAGS = ("set_env", "setup")
 
 
 class SocketChannel:
@@ -69,28 +71,41 @@ class ProcessChannel(SocketChannel):
         await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(errors), self._process.stderr
         )
-        async for line in errors:
-            if text := line.decode(errors="replace").rstrip():
-                self._last_words.append(text)
-                log.warning("%s", text)
+        await log_lines(errors, self._last_words)
 
     async def close(self) -> Error:
         await super().close()
-        deadline = time.monotonic() + EXIT_SECONDS
-        while (status := self._process.poll()) is None:
-            if time.monotonic() > deadline:
-                self._process.kill()
-            await asyncio.sleep(0.002)
-        if status < 0:
-            return DisconnectedError(f"The manager was killed by signal {-status}.")
-        await asyncio.wait([self._logging], timeout=1)
-        said = "\n".join(self._last_words)
-        if status == BAD_USAGE:
-            return InvalidError(said)
-        return DisconnectedError(f"The manager exited with status {status}. {said}".strip())
+        return await why_it_ended(self._process, self._logging, self._last_words)
+
+
+async def log_lines(errors: asyncio.StreamReader, last_words: deque[str]) -> None:
+    async for line in errors:
+        if text := line.decode(errors="replace").rstrip():
+            last_words.append(text)
+            log.warning("%s", text)
+
+
+async def why_it_ended(
+    process: "subprocess.Popen[bytes]", logging: "asyncio.Task[None]", last_words: deque[str]
+) -> Error:
+    """Waits for a manager whose input is closed, and kills one that stays."""
+    deadline = time.monotonic() + EXIT_SECONDS
+    while (status := process.poll()) is None:
+        if time.monotonic() > deadline:
+            process.kill()
+        await asyncio.sleep(0.002)
+    if status < 0:
+        return DisconnectedError(f"The manager was killed by signal {-status}.")
+    await asyncio.wait([logging], timeout=1)
+    said = "\n".join(last_words)
+    if status == BAD_USAGE:
+        return InvalidError(said)
+    return DisconnectedError(f"The manager exited with status {status}. {said}".strip())
 
 
 async def start_private(binary: Binary, settings: Mapping[str, Any]) -> ProcessChannel:
+    # On a system without Unix sockets, the missing binary is the error to give.
+    binary = binary or _installed_binary()
     ours, theirs = socket.socketpair()
     reader, writer = await asyncio.open_unix_connection(sock=ours)
     with theirs:
@@ -154,21 +169,30 @@ def _installed_binary() -> str:
                 return found
     if found := shutil.which("cellkeep"):
         return found
-    raise UnavailableError("cellkeep is not on PATH. Install its wheel, or pass binary=PATH.")
+    raise UnavailableError(
+        "cellkeep is not on PATH. Install its wheel, or pass binary=PATH. "
+        "It runs on Linux; from elsewhere, reach one with command=[...]."
+    )
 
 
 def _flags(settings: Mapping[str, Any]) -> list[str]:
     if isinstance(settings.get("env"), Mapping):
         raise InvalidError(
             "env takes the names of variables to pass on, not their values. "
-            'Set os.environ["NAME"] before the manager starts, and give env=["NAME"].'
+            'Set os.environ["NAME"] before the manager starts, and give env=["NAME"]. '
+            'Or give set_env={"NAME": "value"}.'
         )
     return [
         f"--{name.replace('_', '-')}={str(value).lower() if isinstance(value, bool) else value}"
         for name, given in settings.items()
+        if name not in NEVER_FLAGS
         for value in _flag_values(given)
         if value is not None
     ]
+
+
+def unflagged(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: settings[name] for name in NEVER_FLAGS if settings.get(name) is not None}
 
 
 def _flag_values(given: Any) -> list[Any]:

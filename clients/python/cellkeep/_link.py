@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol
 
+from ._command import Command, CommandChannel
 from ._connection import CLOSED, Connection, Host
 from ._errors import DisconnectedError, Error
 from ._events import EventStream
@@ -30,6 +31,13 @@ def local(daemon: bool, binary: Binary, settings: Mapping[str, Any]) -> Start:
     async def start(host: Host) -> Backend:
         channel = await (join_daemon if daemon else start_private)(binary, settings)
         return Connection(channel, host.tools, host.publish, host.end)
+
+    return start
+
+
+def remote(command: Command) -> Start:
+    async def start(host: Host) -> Backend:
+        return Connection(CommandChannel(command), host.tools, host.publish, host.end)
 
     return start
 

@@ -31,7 +31,8 @@ def _forget_threads() -> None:
     _loops.clear()
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 def io_loop() -> asyncio.AbstractEventLoop:

@@ -81,16 +81,24 @@ class Cell:
     first_line: str | None = None
     """The first line of its code, if it has no summary."""
     output: str = ""
-    """Standard output and error, in write order."""
+    """Standard output and error, in write order; with `streams="split"`, standard output alone."""
+    stderr: str | None = None
+    """Standard error, with `streams="split"`."""
     truncated: Truncation | None = None
     """Set when `output` is not all of it; `Session.output` has the rest."""
     late_output: str | None = None
     """What the kernel's threads and children wrote since the previous cell ended."""
     value: str | None = None
     """The last expression, as `repr` or `util.inspect` shows it."""
+    json: Any = None
+    """The last expression as data, if `run` had `result="json"`; or what `finish` was given."""
+    json_error: str | None = None
+    """Why that value could not be made into data."""
+    finished: bool = False
+    """The cell ended by calling `finish`."""
     error: CellError | None = None
     exit_code: int | None = None
-    """The status of a bash cell that ended by itself."""
+    """The status of a bash cell that ended by itself, or of a Python cell that exited."""
     displays: tuple[Display, ...] = ()
     cause: str | None = None
     """`error`, `timeout`, `crash`, `memory`, `stop`, `hardLimit` or `shutdown`."""
@@ -136,6 +144,15 @@ class OutputPage:
     text: str
     next_offset: int
     total_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable:
+    """A name that cells have bound. `summary` is a short look at its value."""
+
+    name: str
+    type: str
+    summary: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

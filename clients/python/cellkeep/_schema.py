@@ -6,6 +6,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
+from ._data import is_exact
 from ._reports import Json
 
 _TYPES: dict[Any, str] = {
@@ -36,7 +37,7 @@ def schema_of(function: Callable[..., Any]) -> Json:
             properties[name] = _describe(parameter.annotation)
             if is_required:
                 required.append(name)
-            elif type(parameter.default) in (str, int, bool):
+            elif parameter.default is not None and is_exact(parameter.default):
                 properties[name]["default"] = parameter.default
     return {**_record(properties, required), "additionalProperties": others}
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ._async import AsyncManager, AsyncScope, AsyncSession, AsyncSessions
+from ._command import Command
 from ._launch import Binary
 from ._loops import block_on
 from ._tools import Tool
@@ -66,6 +67,8 @@ class Session(Scope):
         return self._inner.name
 
     run = blocking(AsyncSession.run)
+    get = blocking(AsyncSession.get)
+    variables = blocking(AsyncSession.variables)
     peek = blocking(AsyncSession.peek)
     wait = blocking(AsyncSession.wait)
     stop = blocking(AsyncSession.stop)
@@ -93,7 +96,7 @@ class Sessions(Scope):
 
     def session(
         self,
-        name: str = "default",
+        name: str | None = "default",
         *,
         tools: Iterable[Tool | Callable[..., Any]] | None = None,
         **settings: Any,
@@ -112,10 +115,18 @@ class Manager(Sessions):
 
     Settings, such as `sandbox="strict"`, are the defaults of its sessions. The daemon takes them
     only if this call has to start it. `binary` names another cellkeep than the installed one.
+    `command` is any that ends in `cellkeep serve --stdio`, as by way of ssh or a container.
     A manager and its sessions may be used from any thread.
     """
 
-    def __init__(self, *, daemon: bool = False, binary: Binary = None, **settings: Any) -> None:
-        super().__init__(AsyncManager(daemon=daemon, binary=binary, **settings))
+    def __init__(
+        self,
+        *,
+        daemon: bool = False,
+        binary: Binary = None,
+        command: Command | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(AsyncManager(daemon=daemon, binary=binary, command=command, **settings))
 
     info = blocking(AsyncManager.info)

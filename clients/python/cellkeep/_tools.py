@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from ._data import to_data
 from ._errors import InvalidError
 from ._loops import on_loop
 from ._reports import Json
@@ -28,6 +29,8 @@ class Tool:
     name: str | None = None
     description: str | None = None
     input_schema: Mapping[str, Any] | None = None
+    bare: bool = False
+    """Cells may also call it as a plain function, without `tool.`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +82,11 @@ class Toolbox:
         try:
             result = work() if inspect.iscoroutinefunction(function) else await _on_thread(work)
             if inspect.isawaitable(result):
-                return await on_loop(self._loop, _finish(result))
-            return result
+                result = await on_loop(self._loop, _finish(result))
+            if type(result) in (str, int, bool, type(None)):
+                return result
+            # A large frame must not hold up the I/O loop.
+            return await _on_thread(functools.partial(to_data, result, takes_sets=False))
         except asyncio.CancelledError:
             call.cancelled.set()
             raise
@@ -101,7 +107,8 @@ def _describe(tool: Tool) -> Json:
             "Change its parameters, or pass Tool(function, input_schema=...)."
         ) from None
     description = tool.description or inspect.getdoc(inner) or ""
-    return {"name": name, "description": description, "inputSchema": schema}
+    entry: Json = {"name": name, "description": description, "inputSchema": schema}
+    return entry | {"bare": True} if tool.bare else entry
 
 
 async def _finish(result: Awaitable[Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._async import AsyncSessions
 from .._connection import Host
-from .._launch import Binary
+from .._launch import Binary, unflagged
 from .._sync import Sessions, blocking
 from ._nodes import Nodes
 from ._router import Router
@@ -29,7 +29,7 @@ class AsyncCluster(AsyncSessions):
         async def start(host: Host) -> Router:
             return Router(nodes, host)
 
-        super().__init__(start)
+        super().__init__(start, unflagged(settings))
 
     async def nodes(self) -> dict[str, str]:
         """Each open session's node id. One that lost its node has none until its next run."""

@@ -95,15 +95,13 @@ class Router:
                 if seq := cell.get("noticeSeq"):
                     await self._ack([seq])
                 return cell
-            case "file.write" | "file.read" | "file.list" | "file.remove":
-                home = await self._home(resident)
-                resident.is_open = True
-                return await home.connection.request(method, params)
             case "session.sweep":
                 if not resident.is_open:
                     raise UnknownSessionError(f"No session {resident.session!r} is open.")
                 node = resident.node
                 return (node and await self._ask_if_alive(node, method, params)) or {"killed": 0}
+            case "variables" | "file.write" | "file.read" | "file.list" | "file.remove":
+                return await self._ask_at_home(resident, method, params)
             case "session.open" | "subscribe":
                 return await self._prepare(resident, method, params)
             case "session.close":
@@ -169,6 +167,19 @@ class Router:
         if method == "session.open":
             resident.opening, resident.is_open = params, True
         return answer
+
+    async def _ask_at_home(self, resident: Resident, method: str, params: Json) -> Json:
+        """Never repeated elsewhere, since another node has other files and variables."""
+        if resident.node is None and (params.get("append") or params.get("offset")):
+            raise UnavailableError("The session lost its node while a file was under way.")
+        node = await self._home(resident)
+        resident.is_open = True
+        try:
+            return await node.connection.request(method, params)
+        except DisconnectedError as error:
+            if self._is_closed:
+                raise
+            raise UnavailableError(f"The session lost its node. {error}") from None
 
     async def _run(self, resident: Resident, params: Json) -> Json:
         node = await self._home(resident)

@@ -1,0 +1,1 @@
+"""cellkeep as the sandbox of an agent framework. Each module needs the extra of its name."""
