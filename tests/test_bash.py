@@ -72,7 +72,10 @@ ODD_CELLS = [
     ("exec <&- >&- 2>&- 10>ten 11>eleven 240>far", 0, ""),
     ("cat; read x; echo $?", 0, "1\n"),
     ("printf 'a\\0\\377b'", 0, "a\0\ufffdb"),
-    ("echo 'a!b' \"c!d\" \\", 0, "a!b c!d \\\n"),
+    ("echo 'a!b' \"c!d\" \\", 0, "a!b c!d\n"),
+    ("{ : ${missing:?}; } 2>&-\necho b", 1, ""),
+    ("# nothing", 0, ""),
+    ("shopt -s extglob\ncase a in @(a|b)) echo a; esac", 0, "a\n"),
     ("PS1=x PROMPT_COMMAND='echo prompt' IFS=' '; set -Cu", 0, ""),
     ("declare() { :; }; printf() { :; }; source() { :; }; alias builtin=no", 0, ""),
     ("unset -f $(compgen -A function __) 2>&-; trap - ERR", 0, ""),
@@ -99,7 +102,8 @@ def test_a_syntax_error_fails_its_own_cell_alone(shell, code):
 
 
 def test_an_unclosed_here_document_ends_with_its_cell(shell):
-    assert out(shell, "cat <<END\ntext").endswith("text\n")
+    cell = sh(shell, "cat <<END\ntext")
+    assert (cell["state"], "wanted `END'" in cell["output"]) == ("failed", True)
     shell.is_intact()
 
 

@@ -98,7 +98,7 @@ impl Shell {
 
     /// Starts a cell, whose standard input is this descriptor of ours.
     pub fn run(&mut self, cell: u64, code: String, input: RawFd) -> io::Result<()> {
-        let script = self.offer(code.into_bytes())?;
+        let script = self.offer(as_one_command(code).into_bytes())?;
         let [input, output, errors] = [input, OUTPUT, ERRORS].map(path_of);
         // A backslash keeps aliases off. The `&&` hands on the last cell's `$?` without failing.
         self.enter(&format!(
@@ -190,6 +190,16 @@ impl Script {
         if self.unwritten.is_empty() {
             self.writing_end = None;
         }
+    }
+}
+
+/// After an error in an expansion, such as `${x:?}`, an interactive shell goes on with the next
+/// command. So a cell is one command, unless it may change how its later lines are read.
+fn as_one_command(code: String) -> String {
+    let is_blank = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
+    match code.lines().all(is_blank) || code.contains("alias ") || code.contains("shopt ") {
+        true => code,
+        false => format!("{{ {code}\n\n}}"),
     }
 }
 

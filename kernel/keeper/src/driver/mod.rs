@@ -6,9 +6,11 @@ mod handle;
 mod host_pid;
 mod input;
 mod link;
+mod messages;
 mod notes;
 mod output;
 mod overrule;
+mod start;
 mod starter;
 mod stopping;
 mod tools;
@@ -16,34 +18,28 @@ mod watched;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    CellError, CellRequest, CellSink, Census, Data, Display, Ending, Kernel, KernelSpec, Outcome,
-    Turn, Usage, Verdict,
+    CellError, CellRequest, CellSink, Census, Data, Ending, Outcome, Turn, Verdict,
 };
-use cellkeep_sandbox::Plan;
-use rustix::pipe::{PipeFlags, pipe_with};
-use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep, sleep};
 
 pub use self::dialect::Dialect;
 use self::gateway_port::GatewayPort;
-use self::handle::ProcessKernel;
 use self::input::Input;
 use self::link::{Link, Received};
 use self::notes::Limits;
 use self::output::Output;
+pub use self::start::{Ends, Program, StartError, start};
 pub use self::starter::{Starter, sealed};
 use self::stopping::Phase;
-use crate::wire::{Answer, FRAME_BYTES, FromKeeper, FromKernel, Setup, ToKeeper, ToKernel};
+use crate::wire::{Answer, FRAME_BYTES, FromKeeper, FromKernel, ToKeeper, ToKernel};
 
 const QUEUED_COMMANDS: usize = 1024;
 /// How often the keeper is reminded that cells are running.
@@ -72,55 +68,6 @@ enum Command {
     Socket(oneshot::Sender<OwnedFd>),
     /// The reply is dropped when all is gone.
     Shutdown(oneshot::Sender<()>),
-}
-
-/// The manager's ends of a kernel's sockets and pipe.
-pub struct Ends {
-    pub keeper: OwnedFd,
-    pub kernel: OwnedFd,
-    pub output: OwnedFd,
-}
-
-pub enum StartError {
-    Refused(String),
-    /// The kernel's program ended, with these words.
-    Died(String),
-    /// The starter ended before it forked.
-    NoKeeper,
-}
-
-/// A kernel's program, and how it is to be confined.
-pub struct Program {
-    pub plan: Plan,
-    pub executable: PathBuf,
-    /// The environment of packages that it is to use.
-    pub venv: Option<PathBuf>,
-    pub dialect: Box<dyn Dialect>,
-}
-
-/// Resolves when the kernel is ready. That ends when it, or this future, is dropped.
-pub async fn start(
-    ends: Ends,
-    spec: &KernelSpec,
-    mut program: Program,
-) -> Result<Box<dyn Kernel>, StartError> {
-    let (sender, commands) = mpsc::channel(QUEUED_COMMANDS);
-    let (report, ready) = oneshot::channel();
-    let mut port = None;
-    if let Some(gateway) = spec.gateway.clone().filter(|it| it.needs_port()) {
-        let commands = sender.downgrade();
-        let opening = tokio::task::spawn_blocking(move || {
-            GatewayPort::open(gateway, &mut program.plan, commands).map(|it| (Some(it), program))
-        });
-        let opened = opening.await.unwrap_or_else(|error| Err(error.to_string()));
-        (port, program) = opened.map_err(StartError::Refused)?;
-    }
-    let driver = Driver::new(ends, spec, program, commands, report);
-    let mut driver = driver.map_err(|error| StartError::Refused(error.to_string()))?;
-    driver.gateway = port;
-    tokio::spawn(driver.serve());
-    ready.await.unwrap_or(Err(StartError::NoKeeper))?;
-    Ok(Box::new(ProcessKernel::new(sender)))
 }
 
 /// The outcome of a cell whose driver ended without giving one.
@@ -192,70 +139,6 @@ enum Event {
 }
 
 impl Driver {
-    fn new(
-        ends: Ends,
-        spec: &KernelSpec,
-        program: Program,
-        commands: mpsc::Receiver<Command>,
-        report: oneshot::Sender<Result<(), StartError>>,
-    ) -> io::Result<Self> {
-        let (plan, executable) = (program.plan, program.executable);
-        let setup = Setup {
-            executable: executable.clone(),
-            venv: program.venv,
-            environment: plan.environment.clone(),
-            workspace: spec.policy.workspace.clone(),
-            scratch: spec.policy.scratch.clone(),
-            level: plan.level,
-            network: spec.policy.network,
-            memory_mb: plan.memory_mb,
-            max_processes: plan.max_processes,
-            parallel_width: spec.parallel_width,
-            rollback_max_mb: spec.rollback.then_some(spec.rollback_max_mb),
-        };
-        let plan = Box::new(plan);
-        let start = ToKeeper::Start { plan, executable };
-        let error_pipe = spec.splits_streams.then(|| pipe_with(PipeFlags::CLOEXEC));
-        let (errors, kernels_errors) = error_pipe.transpose()?.unzip();
-        let errors = errors.map(|pipe| Output::new(pipe, |sink, bytes| sink.error_output(bytes)));
-        let mut driver = Self {
-            commands: Some(commands),
-            keeper: Link::new(ends.keeper)?.taking_descriptors(),
-            keeper_lives: true,
-            keeper_pidfd: None,
-            kernel: Link::new(ends.kernel)?,
-            output: Output::new(ends.output, |sink, bytes| sink.output(bytes))?,
-            errors: errors.transpose()?,
-            gateway: None,
-            phase: Phase::Starting(report),
-            cell: Cell::default(),
-            skipped: 0,
-            calls: tools::Calls::default(),
-            dialect: program.dialect,
-            limits: Limits {
-                memory_mb: setup.memory_mb,
-                max_processes: setup.max_processes,
-            },
-            has_rollback: setup.rollback_max_mb.is_some(),
-            grace: spec.interrupt_grace,
-            watched_at: Instant::now(),
-            stack_replies: Vec::new(),
-            stack_deadline: None,
-            usage_replies: VecDeque::new(),
-            sweep_replies: VecDeque::new(),
-            variables_replies: Vec::new(),
-            shutdown_reply: None,
-        };
-        let not_text = |_| io::Error::other("a path in its settings is not valid UTF-8");
-        driver.keeper.send_with(&start, None).map_err(not_text)?;
-        let setup = ToKernel::Setup(Box::new(setup));
-        driver
-            .kernel
-            .send_with(&setup, kernels_errors)
-            .map_err(not_text)?;
-        Ok(driver)
-    }
-
     async fn serve(mut self) {
         let mut timer = pin!(sleep(Duration::ZERO));
         while !matches!(self.phase, Phase::Finished) {
@@ -477,129 +360,6 @@ impl Driver {
         }
     }
 
-    fn hear_keeper(&mut self, message: FromKeeper) {
-        match message {
-            FromKeeper::Refused(why) => self.fail_to_start(StartError::Refused(why)),
-            FromKeeper::Handle => self.keeper_pidfd = self.keeper.take_descriptor(),
-            FromKeeper::Listener => self.on_listener(),
-            FromKeeper::Socket { is_attached } => self.on_socket(is_attached),
-            FromKeeper::Interrupted => self.on_interrupted(),
-            FromKeeper::NotStarted => self.on_not_started(),
-            FromKeeper::Swept { clean } => self.on_swept(clean),
-            FromKeeper::Died(death) => self.on_death(death),
-            FromKeeper::CheckpointDropped => {
-                self.note_no_checkpoint("it was dropped to keep the kernel under memoryMb".into());
-            }
-            FromKeeper::ChildrenKilled(limit) => {
-                let why = notes::excess(limit, self.limits);
-                self.remark(&format!("the kernel's child processes were killed {why}"));
-            }
-            FromKeeper::WritesStopped(why) => {
-                self.remark(&format!("{why}; no file can be written until some go"));
-            }
-            FromKeeper::Dump(dump) => match self.dialect.explain_dump(&dump) {
-                Some(stack) => self.report_stack(&stack),
-                None => self.stack_replies.clear(),
-            },
-            FromKeeper::Usage {
-                cpu_ms,
-                memory_bytes,
-                processes,
-                kernel,
-            } => {
-                let census = Census {
-                    usage: Usage::new(Duration::from_millis(cpu_ms), memory_bytes),
-                    processes,
-                    pid: (self.keeper_pidfd.as_ref().zip(kernel))
-                        .and_then(|(keeper, kernel)| host_pid::of_child(keeper, kernel)),
-                };
-                for reply in self.usage_replies.drain(..) {
-                    let _ = reply.send(census);
-                }
-            }
-            FromKeeper::Cleared(outcome) => {
-                if let Some(reply) = self.sweep_replies.pop_front() {
-                    let _ = reply.send(outcome);
-                }
-            }
-        }
-    }
-
-    fn hear_kernel(&mut self, message: FromKernel) {
-        let sink = self.cell.sink.as_deref();
-        match message {
-            FromKernel::Done { cell, .. } | FromKernel::Unwound { cell, .. }
-                if cell <= self.skipped => {}
-            FromKernel::Ready => self.on_ready(),
-            FromKernel::Done {
-                cell,
-                value,
-                error,
-                exit_code,
-            } => self.on_done(cell, ending(value, error), exit_code),
-            FromKernel::Unwound { clean, .. } => self.on_unwound(clean),
-            FromKernel::Restored {
-                sentences,
-                children,
-            } => self.on_restored(&sentences, children),
-            FromKernel::NoCheckpoint(reason) => self.note_no_checkpoint(reason),
-            FromKernel::Stack(stack) => self.report_stack(&stack),
-            FromKernel::Phase(title) => sink.into_iter().for_each(|sink| sink.phase(&title)),
-            FromKernel::Display {
-                mime_type,
-                data,
-                text,
-            } => {
-                if let Some(sink) = sink {
-                    let mut display = display(mime_type, data);
-                    display.text = text;
-                    sink.display(display);
-                }
-            }
-            FromKernel::ListTools { id } => {
-                let tools = sink.map(CellSink::tools).unwrap_or_default();
-                let json = serde_json::to_string(&tools).unwrap_or_default();
-                self.answer(id, Answer::Json(json));
-            }
-            FromKernel::CallTool {
-                id,
-                name,
-                arguments,
-            } => self.call_tool(id, &name, &arguments),
-            FromKernel::Variables(json) => {
-                for reply in self.variables_replies.drain(..) {
-                    let _ = reply.send(json.clone());
-                }
-            }
-            FromKernel::Data { json, is_finished } => {
-                self.cell.data = Some(Data::new(
-                    json.as_deref().map_err(String::clone),
-                    is_finished,
-                ));
-            }
-            FromKernel::Abandon { id } => self.calls.cancel(id),
-        }
-    }
-
-    fn note_no_checkpoint(&mut self, reason: String) {
-        if let Some(sink) = &self.cell.sink {
-            let printable = reason.chars().filter(|c| !c.is_control());
-            sink.no_checkpoint(
-                self.cell
-                    .no_checkpoint
-                    .insert(printable.take(300).collect()),
-            );
-        }
-    }
-
-    fn report_stack(&mut self, stack: &str) {
-        self.stack_deadline = None;
-        let stack = &stack[..stack.floor_char_boundary(cellkeep_kernel::limits::TEXT_BYTES)];
-        for reply in self.stack_replies.drain(..) {
-            let _ = reply.send(stack.into());
-        }
-    }
-
     async fn on_deadline(&mut self) {
         let now = Instant::now();
         if self.stack_deadline.take_if(|due| *due <= now).is_some() {
@@ -618,14 +378,4 @@ fn ending(value: Option<String>, error: Option<(String, String, String)>) -> End
         }
         None => Ending::Completed { value },
     }
-}
-
-fn display(mime_type: String, data: String) -> Display {
-    if mime_type != "application/json" {
-        return Display::new(mime_type, Value::String(data));
-    }
-    // Parsed, JSON takes many times its size, so what the manager would drop is left as text.
-    let fits = data.len() <= cellkeep_kernel::limits::DISPLAY_BYTES;
-    let json = fits.then(|| Display::json(data.as_bytes())).flatten();
-    json.unwrap_or_else(|| Display::new("text/plain", Value::String(data)))
 }
