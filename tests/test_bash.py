@@ -79,6 +79,7 @@ ODD_CELLS = [
     ("PS1=x PROMPT_COMMAND='echo prompt' IFS=' '; set -Cu", 0, ""),
     ("declare() { :; }; printf() { :; }; source() { :; }; alias builtin=no", 0, ""),
     ("unset -f $(compgen -A function __) 2>&-; trap - ERR", 0, ""),
+    ("unset $(compgen -v __)", 0, ""),
     ("", 0, ""),
     (f": {'x' * 300_000}; echo a", 0, "a\n"),
 ]
@@ -167,6 +168,18 @@ def test_a_shell_that_dies_comes_back_as_it_was_before_the_cell(manager, sandbox
         assert "bash" not in cell["interruptNote"]
         check = f"{SHOW}; printenv E HOME; umask; shopt -q extglob && jobs; sleep 300 &"
         assert out(manager, check) == SHOWN + "1\n0027\n"
+
+
+def test_a_shell_that_cannot_report_is_rolled_back(shell):
+    assert sh(shell, "v=changed; set -r")["kernelState"] == "rolledBack"
+    assert out(shell, SHOW) == SHOWN
+
+
+def test_a_new_shell_reads_any_function_and_says_if_its_folder_is_gone(manager, workspace):
+    out(manager, "shopt -s extglob\ng() { case a in @(b) | a) pwd; esac; }\nshopt -u extglob")
+    out(manager, "mkdir gone; cd gone; rmdir ../gone; builtin exit")
+    said = f"[cellkeep: the old shell's folder is gone, so this one is in {workspace}]"
+    assert out(manager, "g") == f"{said}\n{workspace}\n"
 
 
 def test_a_shell_that_ignores_the_stop_is_killed_and_comes_back(shell):

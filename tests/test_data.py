@@ -38,7 +38,9 @@ def test_a_javascript_input_takes_the_place_of_any_declaration(manager):
 
 def test_a_shell_gets_text_as_it_is_and_other_values_as_json(manager, workspace):
     text = "a'b\"$(touch ran)`touch ran`\n!x\\"
-    cell = run(manager, "bash", 'printf "%s|%s" "$a" "$b"', inputs={"a": text, "b": [1, "x"]})
+    run(manager, "bash", "declare -i a; b=(1 2)")
+    assert run(manager, "bash", "echo a\ntouch ran", inputs={"UID": "5"})["exitCode"] == 2
+    cell = run(manager, "bash", 'printf "%s|%s" "$a" "${b[*]}"', inputs={"a": text, "b": [1, "x"]})
     assert (cell["output"], list(workspace.iterdir())) == (f'{text}|[1,"x"]', [])
 
 
@@ -93,6 +95,10 @@ PYTHON_DATA = {
         [1],
     ],
     "b'\\0\\xff', {1}, range(2), {1: 2}": ["AP8=", [1], [0, 1], {"1": 2}],
+    "{np.int64(1): {dt.date(2020, 1, 2): np.datetime64('2020-01-03')}, (1, 'a'): 0}": {
+        "1": {"2020-01-02": "2020-01-03"},
+        '[1,"a"]': 0,
+    },
     "decimal.Decimal('0.10'), pathlib.Path('a'), Colour.red": ["0.10", "a", "r"],
 }
 
@@ -120,6 +126,10 @@ def test_one_rule_makes_data_of_results_and_of_tools_arguments(manager):
         ("py", "a = []; a.append(a); a", "Circular"),
         ("py", "a = []\nfor _ in range(200): a = [a]\na", "recursion"),
         ("py", "'x' * (17 << 20)", "16 MiB"),
+        ("py", "import numpy; numpy.broadcast_to(0, 10**12)", "16 MiB"),
+        ("py", "import pandas; pandas.DataFrame([[1, 2]], columns=['a', 'a'])", "one name"),
+        ("js", "new Map([[{}, 1]])", "keys"),
+        ("js", "[Promise.resolve(1)]", "Promise"),
         ("js", "() => 1", "function"),
         ("js", "const a = []; a.push(a); a", "circular"),
         ("js", "'x'.repeat(17 << 20)", "16 MiB"),
@@ -174,6 +184,29 @@ def test_finish_ends_the_cell_as_completed_with_its_value(manager, language, cod
     assert (cell["output"], cell["kernelState"], cell.get("interruptNote")) == ("", "kept", None)
     after = run(manager, language, "x")
     assert (after["value"], after["output"], "finished" in after) == ("1", "", False)
+
+
+@pytest.mark.parametrize(
+    ("language", "earlier", "later"),
+    [
+        (
+            "py",
+            "import threading as t; go = t.Event()\n"
+            "old = t.Thread(target=lambda: go.wait() and finish(1)); old.start()",
+            "go.set(); old.join(); missing",
+        ),
+        (
+            "js",
+            "let go; new Promise(wake => go = wake).then(() => finish(1)); 0",
+            "go(); await new Promise(wake => setTimeout(wake)); missing",
+        ),
+    ],
+    ids=["py", "js"],
+)
+def test_an_earlier_cells_finish_does_not_end_this_one(manager, language, earlier, later):
+    run(manager, language, earlier)
+    cell = run(manager, language, later)
+    assert ("missing" in cell["error"]["message"], "finished" in cell) == (True, False)
 
 
 BOTH = {

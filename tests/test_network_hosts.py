@@ -86,7 +86,7 @@ def test_under_basic_a_socket_cannot_listen_even_after_the_gateway_hangs_up(mana
 
 @levels
 def test_a_listed_name_leads_to_a_private_address_only_if_that_is_listed(serve, web, sandbox):
-    server, unused = web(), "127.0.0.2:1"
+    server, unused = web(), "listed.test"
     name = f"localhost:{server.port}"
     for also, output in [(unused, f"{name} leads to the private address"), (server.host, "hello")]:
         manager = serve("--sandbox", sandbox, "--allow-hosts", f"{name},{also}")

@@ -4,7 +4,7 @@ import pytest
 from support.client import Refusal
 
 
-def tool(name, required=(), **properties):
+def tool(name, /, required=(), **properties):
     schema = {"type": "object", "properties": properties, "required": list(required)}
     return {"name": name, "description": "Finds things.", "inputSchema": schema, "bare": True}
 
@@ -52,6 +52,7 @@ def test_an_error_names_the_argument(host, language):
 def test_python_has_keywords_signatures_and_help(host):
     assert called(host, "py", "find('a', most=1)") == {"text": "a", "most": 1}
     assert "'text' twice" in called(host, "py", "find('a', text='b')")
+    assert "'row' twice" in called(host, "py", "store({}, row={})")
     shown = host.py("help(find); help(tool.store)")["output"]
     assert "find(text: str, most: int = 5)\n    Finds things." in shown
     assert "store(row: dict = None)" in shown and "row: One record." in shown
@@ -64,6 +65,15 @@ def test_a_bare_name_yields_to_the_cells_own_and_goes_with_its_tool(host, langua
     host.open(tools=[])
     assert "not defined" in called(host, language, "find('a')")
     assert called(host, language, "store") == 1
+
+
+@pytest.mark.parametrize("language", ["py", "js"])
+def test_a_bare_tool_hides_a_helper_for_as_long_as_it_is_there(manager, language):
+    manager.tools["env"] = dict
+    manager.open(tools=[tool("env", name={"type": "string"})], setEnv={"A": "1"})
+    assert called(manager, language, "env('A')") == {"name": "A"}
+    manager.open(tools=[], setEnv={"A": "1"})
+    assert called(manager, language, "env('A')") == "1"
 
 
 def test_a_bare_tool_needs_a_name_that_code_can_write(manager):

@@ -17,8 +17,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::access::{Access, Failure, Route};
 use crate::hosts::Target;
-use crate::secrets::{self, Replacer};
-use crate::tls;
+use crate::replacer::Replacer;
+use crate::{secrets, tls};
 
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
 

@@ -81,8 +81,9 @@ impl HostRule {
             }
     }
 
-    pub fn is_loopback_address(&self) -> bool {
-        address_of(&self.host).is_some_and(|address| address.is_loopback())
+    pub fn is_loopback(&self) -> bool {
+        self.host == Host::Domain("localhost")
+            || address_of(&self.host).is_some_and(|address| address.is_loopback())
     }
 }
 

@@ -9,6 +9,7 @@ mod exchange;
 mod hosts;
 mod packages;
 mod proxy;
+mod replacer;
 mod secrets;
 mod tls;
 
@@ -77,7 +78,7 @@ impl KernelGateway {
         let path = path.map_err(|error| format!("its certificates cannot be written: {error}"))?;
         let url = format!("http://{}:{}@127.0.0.1:{port}", proxy::USER, access.token);
         // Clients differ on whether a port counts here, so a listed loopback leaves the list empty.
-        let direct = match access.hosts.iter().any(HostRule::is_loopback_address) {
+        let direct = match access.hosts.iter().any(HostRule::is_loopback) {
             true => "",
             false => "localhost,127.0.0.1,::1",
         };

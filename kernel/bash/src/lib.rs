@@ -90,8 +90,16 @@ impl Dialect for BashDialect {
     /// Text is assigned as it is, and any other value as its JSON. The manager has checked the names.
     fn inline_bindings(&self, cell: &mut CellRequest) {
         let assign = |(name, json): &(String, JsonText)| {
-            let text = serde_json::from_str(json.as_str()).unwrap_or_else(|_| json.to_string());
-            format!("{name}={}; ", shlex::try_quote(&text).unwrap_or_default())
+            let text: String =
+                serde_json::from_str(json.as_str()).unwrap_or_else(|_| json.to_string());
+            let quoted = text
+                .replace('\\', "\\\\")
+                .replace('\'', "\\'")
+                .replace('\n', "\\n");
+            // An old array, reference or integer of that name would take the text for something else.
+            format!(
+                "builtin unset -n {name}; builtin unset -v {name} || exit 2; {name}=$'{quoted}'; "
+            )
         };
         let assignments: String = take(&mut cell.bindings).inputs.iter().map(assign).collect();
         cell.code.insert_str(0, &assignments);

@@ -1,14 +1,16 @@
 // Values as data: a cell's inputs and result, its tools' arguments, and the list of its variables.
 
 import {
-  Array, Error, String, TypeError, Uint8Array, define, detach, detachGetter, filter, forEach, getOwnPropertyDescriptor, global, isArray,
-  join, map, ownKeys, push, slice, sort, startsWith, table, toJson, toWellFormed,
+  Array, Error, String, TypeError, Uint8Array, define, deleteProperty, detach, detachGetter, every, filter, forEach, getOwnPropertyDescriptor,
+  global, hasOwn, isArray, join, map, ownKeys, push, slice, sort, startsWith, table, toJson, toWellFormed,
 } from "./builtins.js";
 import { native } from "./native.js";
 
 const SUMMARY_CHARACTERS = 100;
 const LISTED_VARIABLES = 1000;
 const SHOWN_KEYS = 10;
+/** Each takes two bytes of JSON at least. */
+const MOST_ITEMS = 8 << 20;
 
 const { from } = Array;
 const { fromEntries } = global.Object;
@@ -29,7 +31,14 @@ export function toData(value) {
   /** @type {(key: string, part: any) => unknown} */
   const simpler = (_, part) => {
     const kind = native.className(part);
-    if (kind === "Map") return fromEntries(part);
+    if (kind === "Error" || kind === "RegExp" || kind === "Promise") throw new TypeError(`a ${kind} cannot be written as JSON`);
+    if (isView(part) && /** @type {any} */ (part).length > MOST_ITEMS * (kind === "Uint8Array" ? 2 : 1)) {
+      throw new TypeError("its JSON passes 16 MiB; write it to a file");
+    }
+    if (kind === "Map") {
+      if (!every(from(part.keys()), (key) => typeof key !== "object")) throw new TypeError("a Map's keys must not be objects");
+      return fromEntries(part);
+    }
     if (kind === "ArrayBuffer") return toBase64(new Uint8Array(part));
     if (kind === "Uint8Array") return toBase64(part);
     return kind === "Set" || isView(part) ? from(part) : part;
@@ -41,6 +50,7 @@ export function toData(value) {
  * Gives the host the cell's result.
  * @param {unknown} value
  * @param {boolean} isFinished
+ * @returns {boolean} False if the code that calls is an earlier cell's.
  */
 export function sendData(value, isFinished = false) {
   let text;
@@ -50,7 +60,7 @@ export function sendData(value, isFinished = false) {
   } catch (error) {
     return native.data(false, String(error instanceof Error ? error.message : error), isFinished);
   }
-  native.data(true, text, isFinished);
+  return native.data(true, text, isFinished);
 }
 
 /**
@@ -58,7 +68,7 @@ export function sendData(value, isFinished = false) {
  * @param {unknown} value
  */
 export function finish(value) {
-  sendData(value, true);
+  if (!sendData(value, true)) throw new Error("finish() was called by a cell that has ended");
   // The host interrupts this with an error that no `catch` sees.
   for (;;);
 }
@@ -70,14 +80,30 @@ export function bindInputs(inputs) {
 
 /** Notes the globals that no cell made. */
 export function noteOwnGlobals() {
-  forEach(ownKeys(global), (name) => ours.set(name, true));
+  forEach(ownKeys(global), (name) => ours.set(name, getOwnPropertyDescriptor(global, name)?.value));
 }
 
+/** The plain functions of bare tools, by name. */
+const bare = table();
+
 /**
- * The user's names, as JSON. It calls no getter and no proxy's trap, so it cannot hang.
- * @param {(value: unknown) => boolean} isTool
+ * Makes these functions globals, in place of the last ones. They hide the kernel's own, and a cell's names hide them.
+ * @param {[string, Function][]} functions
  */
-export function variables(isTool) {
+export function bindBare(functions) {
+  bare.forEach((known, name) => {
+    if (getOwnPropertyDescriptor(lexicals, name)?.value === known) deleteProperty(lexicals, name);
+  });
+  bare.clear();
+  forEach(functions, ({ 0: name, 1: value }) => {
+    if (hasOwn(lexicals, name) || getOwnPropertyDescriptor(global, name)?.value !== ours.get(name)) return;
+    bare.set(name, value);
+    bindInputs([[name, value]]);
+  });
+}
+
+/** The user's names, as JSON. It calls no getter and no proxy's trap, so it cannot hang. */
+export function variables() {
   const found = table();
   /** @type {string[]} */
   const names = [];
@@ -85,7 +111,7 @@ export function variables(isTool) {
     forEach(ownKeys(scope), (name) => {
       if (typeof name !== "string" || startsWith(name, "_") || (scope === global && ours.has(name))) return;
       const property = /** @type {PropertyDescriptor} */ (getOwnPropertyDescriptor(scope, name));
-      if (isTool(property.value)) return;
+      if (bare.has(name) && bare.get(name) === property.value) return;
       if (!found.has(name)) push(names, name);
       found.set(name, property);
     }),

@@ -1,8 +1,8 @@
 // Sets up a kernel's globals. It runs once, into the memory image that every kernel starts from.
 
-import { Date, Error, define, global, install, now, parseJson } from "./builtins.js";
+import { Date, Error, define, global, install, map, now, parseJson } from "./builtins.js";
 import { closeGroups } from "./console.js";
-import { bindInputs, finish, noteOwnGlobals, sendData, variables } from "./data.js";
+import { bindBare, bindInputs, finish, noteOwnGlobals, sendData, variables } from "./data.js";
 import { display, displayMedia } from "./display.js";
 import { describe, report } from "./errors.js";
 import "./globals.js";
@@ -11,7 +11,7 @@ import { inspect } from "./inspect.js";
 import { native } from "./native.js";
 import { declare, returned, settle } from "./scope.js";
 import { clearTimeout, queueMicrotask, setImmediate, setInterval, setTimeout } from "./timers.js";
-import { ToolError, agent, bindBare, completion, isBare, output, tool, toolSchema } from "./tools.js";
+import { ToolError, agent, bareTool, completion, output, tool, toolSchema } from "./tools.js";
 
 const VALUE_CHARACTERS = 65536;
 const wallClock = Date.now;
@@ -44,11 +44,11 @@ native.entries = {
   /** @param {string} json The kernel crate's `Bindings`. */
   bind(json) {
     const { inputs, bareTools } = parseJson(json);
-    bindBare(bareTools);
+    bindBare(map(bareTools, bareTool));
     bindInputs(inputs);
   },
   sendData,
-  variables: () => variables(isBare),
+  variables,
   declare,
   settle,
   returned,

@@ -5,7 +5,8 @@
  * @typedef {object} Native
  * @property {(text: string) => void} write Adds to the cell's output.
  * @property {(text: string) => void} writeError Adds to its standard error.
- * @property {(isJson: boolean, text: string, isFinished: boolean) => void} data The cell's result, or why it is no data.
+ * @property {(isJson: boolean, text: string, isFinished: boolean) => boolean} data The cell's result, or why it is no data.
+ *   False if the code that calls is an earlier cell's.
  * @property {(promise: unknown) => 0 | 1 | 2 | undefined} promiseState Pending, fulfilled or rejected.
  * @property {(promise: unknown) => unknown} promiseResult
  * @property {(value: unknown) => any} proxyTarget Undefined unless the value is a live proxy.

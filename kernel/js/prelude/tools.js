@@ -2,8 +2,8 @@
 
 import { withMedia } from "./blocks.js";
 import {
-  Error, String, customInspect, define, deleteProperty, every, filter, find, forEach, getOwnPropertyDescriptor, global, hasOwn, indexOf,
-  install, isArray, join, keys, map, parseJson, push, slice, startsWith, table, toPrimitive,
+  Error, String, customInspect, define, every, filter, find, forEach, global, hasOwn, indexOf,
+  install, isArray, join, keys, map, parseJson, push, slice, startsWith, toPrimitive,
 } from "./builtins.js";
 import { toData } from "./data.js";
 import { shownWhole } from "./inspect.js";
@@ -92,30 +92,12 @@ function argumentsOf(name, given, isPlainFunction) {
   return named;
 }
 
-/** The plain functions of bare tools, by name. */
-const bare = table();
-
-/** @param {unknown} value */
-export function isBare(value) {
-  let isFound = false;
-  bare.forEach((known) => (isFound ||= known === value));
-  return isFound;
-}
-
 /**
- * Makes these tools plain functions, and no others. A cell's own names win.
- * @param {string[]} names
+ * @param {string} name
+ * @returns {[string, Function]}
  */
-export function bindBare(names) {
-  bare.forEach((known, name) => {
-    if (getOwnPropertyDescriptor(global, name)?.value === known) deleteProperty(global, name);
-  });
-  bare.clear();
-  forEach(names, (name) => {
-    if (hasOwn(global, name)) return;
-    bare.set(name, /** @param {unknown[]} given */ (...given) => call(name, argumentsOf(name, given, true)));
-    define(global, name, { value: bare.get(name), writable: true, configurable: true });
-  });
+export function bareTool(name) {
+  return [name, /** @param {unknown[]} given */ (...given) => call(name, argumentsOf(name, given, true))];
 }
 
 /**

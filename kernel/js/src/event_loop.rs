@@ -485,8 +485,7 @@ impl<'a> EventLoop<'a> {
     }
 
     fn check_stop(&mut self) -> Step<()> {
-        let has_finished =
-            (self.js.host().cell.as_ref()).is_some_and(|it| it.finished_by.is_some());
+        let has_finished = (self.js.host().cell.as_ref()).is_some_and(|it| it.has_finished());
         match has_finished || self.control.stop().is_some() {
             true => Err(Halt::Stopped),
             false => Ok(()),

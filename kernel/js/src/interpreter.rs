@@ -152,7 +152,6 @@ impl Interpreter {
             sink: request.sink,
             interrupts: InterruptState::new(control.clone()),
             data: None,
-            finished_by: None,
             displays: Default::default(),
             resolver: None,
         });

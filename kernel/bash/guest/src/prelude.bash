@@ -1,5 +1,5 @@
-# shellcheck shell=bash disable=SC2154,SC2064
-# What a new shell runs first. shell.rs sets $__cellkeep_reports and $__cellkeep_stop.
+# shellcheck shell=bash
+# What a new shell runs first. shell.rs fills in REPORT_PIPE and STOP_SIGNAL.
 # A cell may define any function, so each command here is asked for as a builtin.
 
 set +o history +o histexpand
@@ -9,7 +9,7 @@ __cellkeep_status=0
 
 __cellkeep_begin() {
     builtin set -o errtrace -- "$__cellkeep_status"
-    builtin trap '{ __cellkeep_abandon 130; } 2>/dev/null' "$__cellkeep_stop"
+    builtin trap '{ __cellkeep_abandon 130; } 2>/dev/null' STOP_SIGNAL
     builtin trap '{ __cellkeep_on_error $?; } 2>/dev/null' ERR
     __cellkeep_status=
     builtin return "$1"
@@ -21,20 +21,19 @@ __cellkeep_finish() {
     builtin set +o errexit
     builtin trap - ERR
     {
-        builtin printf '\0builtin cd -- %q\n' "${PWD-}"
-        builtin umask -p
-        builtin shopt -p
-        builtin declare -p
-        builtin declare -f
-        builtin alias -p
-        builtin set +o
-        builtin printf '# %s %s\0' "$1" "$__cellkeep_status"
-    } >|"$__cellkeep_reports"
+        # A function may have been read with extglob on. What a signal cuts short gets no last line.
+        builtin printf '\0builtin cd -- %q\nbuiltin shopt -s extglob\n' "${PWD-}" &&
+            builtin declare -p && builtin declare -f && builtin alias -p &&
+            builtin umask -p && builtin shopt -p && builtin set +o &&
+            builtin printf '# %s %s\0' "$1" "$__cellkeep_status"
+        builtin true
+        # A shell that cannot report, as after `set -r`, would leave its cell live for ever.
+    } >|REPORT_PIPE || builtin kill -KILL $$
 }
 
 # Ends the running cell with this status, from any depth. SIGINT takes the shell back to its prompt.
 __cellkeep_abandon() {
-    [[ -z $__cellkeep_status && $BASHPID == "$$" ]] || builtin return 0
+    [[ -z ${__cellkeep_status-} && $BASHPID == "$$" ]] || builtin return 0
     __cellkeep_status=$1
     # With its output closed, this fails only if it has a trap of the cell's own to print.
     if builtin trap -p INT >&-; then

@@ -19,6 +19,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::report::{Report, ReportReader};
 
 const PRELUDE: &str = include_str!("prelude.bash");
+const FOLDER_GONE: &str = "[cellkeep: the old shell's folder is gone, so this one is in $PWD]";
 const SIGNALS: [i32; 4] = [CROWDED_SIGNAL, STACK_SIGNAL, STOP_SIGNAL, libc::SIGCHLD];
 
 pub enum Event {
@@ -75,9 +76,14 @@ impl Shell {
             script: None,
         };
         let reports = path_of(shell.report_pipe.1.as_raw_fd());
-        let names = format!("\n__cellkeep_reports={reports} __cellkeep_stop={STOP_SIGNAL}\n");
-        let script = shell.offer([PRELUDE.as_bytes(), state, names.as_bytes()].concat())?;
+        let prelude = (PRELUDE.replace("REPORT_PIPE", &reports))
+            .replace("STOP_SIGNAL", &STOP_SIGNAL.to_string());
+        let script = shell.offer([prelude.as_bytes(), state].concat())?;
         shell.enter(&format!("source {script}"));
+        shell.enter(&format!(
+            "[[ -z $PWD || . -ef $PWD ]] || {{ \\builtin cd -P .; \\builtin echo \"{FOLDER_GONE}\" >|{}; }}",
+            path_of(ERRORS)
+        ));
         shell.ask_for_report(0);
         loop {
             match shell.next_event()? {

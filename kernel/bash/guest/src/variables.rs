@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 const LISTED: usize = 1000;
 const SUMMARY_CHARS: usize = 100;
 /// Bash changes these by itself.
-const BASHS_OWN: &str = "BASH COLUMNS COMP_WORDBREAKS DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME \
+const BASHS_OWN: &str = "BASH BASHOPTS BASHPID COLUMNS COMP_WORDBREAKS DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME \
     GROUPS HISTCMD LINENO LINES OLDPWD OPTIND PIPESTATUS PWD RANDOM SECONDS SHELLOPTS SRANDOM";
 
 /// As JSON: those of `state` that differ from a new shell's.
@@ -17,12 +17,14 @@ pub fn describe(state: &[u8], first_state: &[u8]) -> String {
         String::from_utf8_lossy(first_state),
     );
     let usual: HashSet<_> = first_state.lines().collect();
-    let own = state
-        .lines()
-        .filter(|line| !usual.contains(line))
-        .filter_map(read_line);
+    // Functions come last, and their text may hold anything.
+    let variables = state.lines().take_while(|line| function_on(line).is_none());
+    let is_own = |line: &&str| !usual.contains(line);
+    let functions = state.lines().filter(is_own).filter_map(function_on);
+    let own = (variables.filter(is_own).filter_map(variable_on))
+        .chain(functions.map(|name| (name, ("function", ""))));
     let is_bashs = |name: &str| {
-        name.starts_with("BASH")
+        name.starts_with("BASH_")
             || name.starts_with('_')
             || BASHS_OWN.split(' ').any(|it| it == name)
     };
@@ -37,14 +39,14 @@ pub fn describe(state: &[u8], first_state: &[u8]) -> String {
     listed.collect::<Value>().to_string()
 }
 
-/// Reads `declare -FLAGS NAME=VALUE`, or the line that opens a function.
-fn read_line(line: &str) -> Option<(&str, (&str, &str))> {
-    if let Some(name) = line.strip_suffix(" () ").filter(|name| !name.contains(' ')) {
-        return Some((name, ("function", "")));
-    }
+fn function_on(line: &str) -> Option<&str> {
+    line.strip_suffix(" () ").filter(|name| !name.contains(' '))
+}
+
+/// Reads `declare -FLAGS NAME=VALUE`.
+fn variable_on(line: &str) -> Option<(&str, (&str, &str))> {
     let (flags, rest) = line.strip_prefix("declare -")?.split_once(' ')?;
     let kind = match flags.chars().next()? {
-        'f' => return None,
         'a' => "array",
         'A' => "associative array",
         'i' => "integer",

@@ -24,7 +24,7 @@ pub(crate) fn on_poll(mut caller: Caller<'_, Host>, _context: u32, _opaque: u32)
     else {
         return 0;
     };
-    if cell.finished_by == Some(host.owner) {
+    if cell.has_finished() && host.owner == cell.owner {
         js.heap().poll_soon();
         return 1;
     }

@@ -113,12 +113,12 @@ fn data(js: &mut Js<'_>, [is_json, text, is_finished, _]: [Value; ARITY]) -> Res
     };
     let data = Data::new(json, is_finished == Value::bool(true));
     let host = js.host();
-    if let Some(cell) = &mut host.cell {
-        cell.finished_by = data.is_finished.then_some(host.owner);
-        cell.data = Some(data);
-    }
+    let Some(cell) = host.cell.as_mut().filter(|cell| cell.owner == host.owner) else {
+        return Ok(Ok(Value::bool(false)));
+    };
+    cell.data = Some(data);
     js.heap().poll_soon();
-    NOTHING
+    Ok(Ok(Value::bool(true)))
 }
 
 fn promise_state(js: &mut Js<'_>, [promise, ..]: [Value; ARITY]) -> Result<Completion> {

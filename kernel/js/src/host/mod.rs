@@ -67,8 +67,6 @@ pub(crate) struct Cell {
     pub owner: Owner,
     pub sink: Arc<dyn CellSink>,
     pub data: Option<Data>,
-    /// The owner of the code that called `finish`, which is interrupted for it.
-    pub finished_by: Option<Owner>,
     pub interrupts: InterruptState,
     pub displays: DisplayBudget,
     /// It remembers what it saw of the disk, so it lives no longer than a cell.
@@ -102,5 +100,11 @@ impl Host {
             }
             write(&*cell.sink, bytes);
         }
+    }
+}
+
+impl Cell {
+    pub fn has_finished(&self) -> bool {
+        self.data.as_ref().is_some_and(|data| data.is_finished)
     }
 }

@@ -10,16 +10,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from .limits import JSON_BYTES
 from .pristine import Pristine
+
+_SCALARS = (str, int, float, type(None))
+_FINE_UNITS = ("[ns]", "[ps]", "[fs]", "[as]")
 
 
 def dumps(value: object) -> str:
     """Raises TypeError or ValueError, with the reason, for what is no data."""
     with Pristine(), _any_digits():
         try:
-            text = json.dumps(
-                value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simpler
-            )
+            try:
+                text = _ENCODER.encode(value)
+            except TypeError:
+                # The encoder has no hook for keys, and this way is much slower.
+                text = _ENCODER.encode(_with_text_keys(value))
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
     return text.encode(errors="replace").decode()
@@ -69,23 +75,52 @@ def _simpler(value: Any) -> object:
     if hasattr(kind, "__dataclass_fields__"):
         fields = sys.modules["dataclasses"].fields(value)
         return {field.name: getattr(value, field.name) for field in fields}
+    size = getattr(value, "size", None) if hasattr(kind, "shape") else None
+    if isinstance(size, int) and size > JSON_BYTES // 2:
+        raise ValueError(f"its JSON passes {JSON_BYTES >> 20} MiB; write it to a file")
     if _is_a(value, "pandas", "DataFrame"):
+        if not value.columns.is_unique:
+            raise ValueError("two columns of a data frame have one name")
         return _without_gaps(value.to_dict("records"))
-    if _is_a(value, "numpy", "ndarray", "generic") and value.dtype.kind in "mM":
+    if _is_a(value, "numpy", "ndarray", "generic") and value.dtype.str.endswith(_FINE_UNITS):
         # At a finer unit than Python's own, `tolist` gives bare numbers.
         value = value.astype(f"{value.dtype.kind}8[us]")
     for conversion in ("to_dicts", "tolist", "to_list"):
         if hasattr(kind, conversion):
             return _without_gaps(getattr(value, conversion)())
-    for conversion in ("model_dump", "__fspath__", "isoformat"):
+    if hasattr(kind, "model_dump"):
+        return value.model_dump(mode="json")
+    for conversion in ("__fspath__", "isoformat"):
         if hasattr(kind, conversion):
             return getattr(value, conversion)()
     raise TypeError(f"a {kind.__name__} cannot be written as JSON")
 
 
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simpler
+)
+
+
+def _with_text_keys(value: Any) -> object:
+    """A key that is no text is written as its JSON."""
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, list | tuple):
+        return [_with_text_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return _with_text_keys(_simpler(value))
+    keys = (
+        key if isinstance(key, str) else _ENCODER.encode(key) for key in map(_with_text_keys, value)
+    )
+    renamed = dict(zip(keys, map(_with_text_keys, value.values()), strict=True))
+    if len(renamed) < len(value):
+        raise ValueError("two keys of a dict are the same as text")
+    return renamed
+
+
 def _without_gaps(value: Any) -> object:
     """In an array or a table NaN marks a missing value, which JSON spells null."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_without_gaps(item) for item in value]
     if isinstance(value, dict):
         return {key: _without_gaps(item) for key, item in value.items()}

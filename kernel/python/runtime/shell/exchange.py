@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from .limits import JSON_BYTES, bounded
 
@@ -28,11 +29,22 @@ class Exchange:
 
     def finish(self, value: object = None) -> NoReturn:
         """Ends the cell at once as completed, and gives the caller this value as data."""
-        # Kept here, it counts even where the cell swallows the exception.
-        if self.finished is None and not self._shell.is_forked():
-            self.finished = (value,)
-            self._send(value, is_finished=True)
-        raise Finish
+        ending = Finish(value)
+        # Noted now, it counts even if the cell swallows the exception. Another thread or a task may
+        # be an earlier cell's, so there it counts only if the exception reaches this cell.
+        asyncio = sys.modules.get("asyncio")
+        if self._shell.is_main_thread() and not (asyncio and asyncio._get_running_loop()):
+            self.is_finished_by(ending)
+        raise ending
+
+    def is_finished_by(self, error: BaseException) -> bool:
+        """Takes an exception that is leaving the cell. A task group may have wrapped a `Finish`."""
+        inner = error.exceptions if type(error).__name__ == "BaseExceptionGroup" else ()  # type: ignore[attr-defined]
+        for each in (error, *inner):
+            if isinstance(each, Finish) and self.finished is None and not self._shell.is_forked():
+                self.finished = (each.args[0],)
+                self._send(each.args[0], is_finished=True)
+        return self.finished is not None or isinstance(error, Finish)
 
     def to_data(self, value: object) -> Any:
         """The value as the plain data that a caller or a tool would get."""

@@ -13,7 +13,7 @@ from sys import getrecursionlimit, modules, setrecursionlimit
 
 from . import adapters, errors, streams, values
 from .compiler import Compiler, is_coroutine
-from .exchange import Exchange, Finish
+from .exchange import Exchange
 from .helpers import Helpers
 from .hints import TOO_MANY_PROCESSES
 from .imports import Finder
@@ -127,8 +127,7 @@ class Shell:
         try:
             value = self._evaluate(f"<cell {run_id}>", code)
         except BaseException as error:
-            # On its way out, a `Finish` may have been wrapped, as a task group does.
-            if self._exchange.finished is None and not isinstance(error, Finish):
+            if not self._exchange.is_finished_by(error):
                 raise
         if self.is_forked():
             self._end_child(None)

@@ -123,7 +123,7 @@ class Tool:
         if named and not isinstance(arguments, dict):
             raise ToolError(f"tool.{self.__name} takes a dict, keywords or both.")
         if isinstance(arguments, dict):
-            twice = [] if given and isinstance(given[0], dict) else arguments.keys() & named.keys()
+            twice = [] if given and given[0] is arguments else arguments.keys() & named.keys()
             if twice:
                 raise ToolError(f"tool.{self.__name} got {min(twice)!r} twice.")
             arguments = {**arguments, **named}
