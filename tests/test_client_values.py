@@ -22,6 +22,7 @@ day = datetime.date(2030, 1, 2)
 RULE = {
     "[None, True, 'é', 1.0, -0.5, 10**30 + 1]": [None, True, "é", 1.0, -0.5, 10**30 + 1],
     "{2: 0, 1.5: 0, True: 0, None: 0}": {"2": 0, "1.5": 0, "true": 0, "null": 0},
+    "{(1, 2): 3, day: numpy.datetime64(day)}": {"[1,2]": 3, "2030-01-02": "2030-01-02"},
     "types.MappingProxyType({'a': (1,)})": {"a": [1]},
     "[collections.deque([1]), range(2)]": [[1], [0, 1]],
     "[day, datetime.datetime(2030, 1, 2, 3), datetime.time(4)]": [
@@ -50,7 +51,12 @@ RULE = {
     "polars.DataFrame({'a': [day, None]})": [{"a": "2030-01-02"}, {"a": None}],
     "polars.Series([1, 2])": [1, 2],
 }
-NO_DATA = {"object()": "object", "[1j]": "complex", "{(1, 2): 3}": "tuple", "float('nan')": "float"}
+NO_DATA = {
+    "object()": "object",
+    "[1j]": "complex",
+    "pandas.DataFrame([[1, 2]], columns=[0, 0])": "one name",
+    "float('nan')": "float",
+}
 
 
 def leftovers(session):

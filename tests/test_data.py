@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 
 import pytest
 from support.client import PATIENCE, Refusal
@@ -147,6 +148,12 @@ def test_integers_are_exact_in_inputs_results_and_tool_calls(manager):
     manager.open(tools=[{"name": "next", "inputSchema": schema}])
     for number in (2**64, 10**30 + 1, -HUGE):
         assert data(manager, "py", "tool.next(n) + 1", inputs={"n": number}) == number + 2
+    digits = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    try:
+        assert manager.py("finish(10**5000)")["json"] == 10**5000
+    finally:
+        sys.set_int_max_str_digits(digits)
 
 
 def test_a_detached_cells_data_outlives_the_daemon(cli):

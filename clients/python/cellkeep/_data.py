@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import json
 import math
 import sys
 import uuid
@@ -16,6 +17,9 @@ from typing import Any
 EXACT_BYTES = 256 << 10
 EXACT_DEPTH = 32
 
+_KEY_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_FINE_UNITS = ("[ns]", "[ps]", "[fs]", "[as]")
+
 
 def to_data(value: object, *, takes_sets: bool = True) -> Any:
     """Leaves only what `json` can write. Raises TypeError or ValueError for what is no data."""
@@ -24,7 +28,13 @@ def to_data(value: object, *, takes_sets: bool = True) -> Any:
         if value is None or isinstance(value, str | int | float):
             return value
         if isinstance(value, dict):
-            return {key: convert(item) for key, item in value.items()}
+            keys = [
+                key if isinstance(key, str) else _KEY_ENCODER.encode(key)
+                for key in map(convert, value)
+            ]
+            if len(set(keys)) < len(keys):
+                raise ValueError("two keys of a dict are the same as text")
+            return dict(zip(keys, map(convert, value.values()), strict=True))
         if isinstance(value, list | tuple) or (takes_sets and isinstance(value, set | frozenset)):
             return [convert(item) for item in value]
         return convert(_simpler(value))
@@ -90,21 +100,25 @@ def _simpler(value: Any) -> object:
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if _is_a(value, "pandas", "DataFrame"):
+        if not value.columns.is_unique:
+            raise ValueError("two columns of a data frame have one name")
         return _without_gaps(value.to_dict("records"))
-    if _is_a(value, "numpy", "ndarray", "generic") and value.dtype.kind in "mM":
+    if _is_a(value, "numpy", "ndarray", "generic") and value.dtype.str.endswith(_FINE_UNITS):
         # At a finer unit than Python's own, `tolist` gives bare numbers.
         value = value.astype(f"{value.dtype.kind}8[us]")
     for conversion in ("to_dicts", "tolist", "to_list"):
         if hasattr(kind, conversion):
             return _without_gaps(getattr(value, conversion)())
-    for conversion in ("model_dump", "__fspath__", "isoformat"):
+    if hasattr(kind, "model_dump"):
+        return value.model_dump(mode="json")
+    for conversion in ("__fspath__", "isoformat"):
         if hasattr(kind, conversion):
             return getattr(value, conversion)()
     raise TypeError(f"JSON has no {kind.__name__}")
 
 
 def _without_gaps(value: Any) -> object:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_without_gaps(item) for item in value]
     if isinstance(value, dict):
         return {key: _without_gaps(item) for key, item in value.items()}

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from .limits import JSON_BYTES
 from .pristine import Pristine
 
 _SCALARS = (str, int, float, type(None))
@@ -75,9 +74,6 @@ def _simpler(value: Any) -> object:
     if hasattr(kind, "__dataclass_fields__"):
         fields = sys.modules["dataclasses"].fields(value)
         return {field.name: getattr(value, field.name) for field in fields}
-    size = getattr(value, "size", None) if hasattr(kind, "shape") else None
-    if isinstance(size, int) and size > JSON_BYTES // 2:
-        raise ValueError(f"its JSON passes {JSON_BYTES >> 20} MiB; write it to a file")
     if _is_a(value, "pandas", "DataFrame"):
         if not value.columns.is_unique:
             raise ValueError("two columns of a data frame have one name")

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from .runner import Shell
 
+_TOO_LARGE = f"its JSON passes {JSON_BYTES >> 20} MiB; write it to a file"
+
 
 class Finish(BaseException):
     """Ends a cell that called `finish`. `except Exception` lets it pass."""
@@ -78,6 +80,10 @@ class Exchange:
             except Exception as error:
                 raise pickle.UnpicklingError(f"the input {name!r} did not load: {error}") from error
 
+    @property
+    def gives_data(self) -> bool:
+        return self._wants_json or self.finished is not None
+
     def conclude(self, value: object) -> None:
         """Takes the value of the cell's last expression."""
         if self._wants_json and self.finished is None:
@@ -87,9 +93,13 @@ class Exchange:
         from . import data
 
         try:
+            # Each item of an array takes two bytes at least, and converting them all is slow.
+            items = getattr(value, "size", 0) if hasattr(type(value), "shape") else 0
+            if isinstance(items, int) and items > JSON_BYTES // 2:
+                raise ValueError(_TOO_LARGE)
             is_json, text = True, data.dumps(value)
             if len(text.encode()) > JSON_BYTES:
-                raise ValueError(f"its JSON passes {JSON_BYTES >> 20} MiB; write it to a file")
+                raise ValueError(_TOO_LARGE)
         except Exception as error:
             is_json, text = False, bounded(str(error) or type(error).__name__)
         self._shell.host.send_data(is_json, text, is_finished)

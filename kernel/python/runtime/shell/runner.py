@@ -133,7 +133,13 @@ class Shell:
             self._end_child(None)
         self._exchange.conclude(value)
         (value,) = self._exchange.finished or (value,)
-        text = None if value is None else self._present(value)
+        try:
+            text = None if value is None else self._present(value)
+        except ValueError:
+            # CPython has no `repr` for an integer of thousands of digits, though JSON has them all.
+            if not self._exchange.gives_data:
+                raise
+            text = None
         self.show_figures()
         return text
 
