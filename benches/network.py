@@ -20,6 +20,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         block = bytes(10**6)
         for _ in range(200): self.wfile.write(block)
 server = http.server.ThreadingHTTPServer(('127.0.0.1', 0), Handler)
+server.handle_error = lambda *_: None  # A stopped download hangs up.
 if sys.argv[1:]:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER); context.load_cert_chain(sys.argv[1])
     server.socket = context.wrap_socket(server.socket, True)
