@@ -59,7 +59,7 @@ impl Cli {
         let result = match self.command {
             Command::Run(args) => run::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
-            Command::Serve(args) => rpc::run(args).await,
+            Command::Serve(args) => rpc::run(args, mcp::serve_in_daemon).await,
             Command::Operator(command) => command.run().await,
             Command::Completions { shell } => completions(shell).await,
         };

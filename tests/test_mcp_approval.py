@@ -8,28 +8,12 @@ import subprocess
 import termios
 
 import pytest
-from support.agents import FORMS, NEW, OLD, TASKS, Result
+from support.agents import ACCEPT, FORMS, NEW, OLD, TASKS, Result, converse
 from support.client import PATIENCE, eventually
 
-ACCEPT, DECLINE = {"action": "accept", "content": {}}, {"action": "decline"}
+DECLINE = {"action": "decline"}
 ALWAYS = {"action": "accept", "content": {"always": True}}
 either_protocol = pytest.mark.parametrize("version", [OLD, NEW])
-
-
-def converse(model, answers, **arguments):
-    """Makes a call, and gives these answers in the protocol's way. Also returns the questions."""
-    call, questions = model.begin(**arguments), []
-    for answer in answers:
-        if model.meta:
-            required = call.result(PATIENCE)
-            ((key, request),) = required["inputRequests"].items()
-            again = {"requestState": required["requestState"], "inputResponses": {key: answer}}
-            call = model.start("tools/call", name="eval", arguments=arguments, **again)
-        else:
-            request = model.until_request("elicitation/create")
-            model.send(id=request["id"], result=answer)
-        questions.append(request["params"])
-    return Result(call.result(PATIENCE)), questions
 
 
 def test_with_nobody_to_ask_calls_are_refused_before_the_server_is_up(agent, servers, tmp_path):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 from hosts.fixtures import value
-from support.agents import FORMS, NEW, OLD
+from support.agents import ACCEPT, FORMS, NEW, OLD, converse
 from support.indexes import bash, levels, output
-from test_mcp_approval import ACCEPT, DECLINE, converse
+from test_mcp_approval import DECLINE
 
 pytestmark = levels
 

@@ -2,12 +2,14 @@
 
 pub mod client;
 pub mod connection;
+pub mod entry;
 mod folder;
 mod last_start;
 pub mod launch;
 mod log;
 pub mod operator_socket;
 pub mod socket;
+pub mod visit;
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
@@ -18,6 +20,7 @@ pub use folder::StateFolder;
 pub use last_start::LastStart;
 pub use operator_socket::OperatorSocket;
 use socket::Listener;
+use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -43,6 +46,7 @@ pub async fn serve(
     config: &Config,
     place: Place,
     approver: Approver,
+    visited: visit::Serve,
     stop: CancellationToken,
 ) -> Result<(), Failure> {
     let folder = StateFolder::of(config)?;
@@ -75,7 +79,8 @@ pub async fn serve(
         for warning in warning.into_iter().chain(unrecorded).chain(folder.losses()) {
             tracing::warn!("{warning}");
         }
-        let connections = accept(listener, &manager, &folder, place, &stop).await;
+        let serve = visit::dispatcher(&manager, &upstreams, &stop, visited);
+        let connections = accept(listener, serve, &folder, place, &stop).await;
         manager.shutdown().await;
         tokio::join!(connections.join_all(), upstreams.close());
         log::note(&format!("process {pid} has shut down"));
@@ -118,16 +123,16 @@ fn listen(folder: &StateFolder) -> Result<Listener, Failure> {
 
 /// Takes connections until `stop`, and returns those still open. A daemon that nobody can reach
 /// could not be told to stop a cell, so it puts a removed socket back, and ends with its store.
-async fn accept(
+async fn accept<F: Future<Output = ()> + Send + 'static>(
     mut listener: Listener,
-    manager: &Manager,
+    serve: impl Fn(UnixStream) -> F,
     folder: &StateFolder,
     place: Place,
     stop: &CancellationToken,
 ) -> JoinSet<()> {
     let mut connections = JoinSet::new();
     while !stop.is_cancelled() {
-        let _ = tokio::time::timeout(UPKEEP, listener.serve(manager, stop, &mut connections)).await;
+        let _ = tokio::time::timeout(UPKEEP, listener.serve(&serve, stop, &mut connections)).await;
         if !listener.is_reachable() {
             match Listener::bind(folder.socket()) {
                 Ok(new) if folder.store().exists() => listener = new,

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::socket::{self, Listener};
 use crate::config::Config;
 use crate::console::Failure;
+use crate::protocol;
 
 const FOLDER: &str = "managers";
 
@@ -34,8 +35,9 @@ impl OperatorSocket {
             match bound {
                 Ok((listener, state_dir)) => {
                     let mut connections = JoinSet::new();
+                    let serve = |it| protocol::serve_socket(manager.clone(), it, stopped.clone());
                     tokio::join!(
-                        listener.serve(&manager, &stopped, &mut connections),
+                        listener.serve(serve, &stopped, &mut connections),
                         sweep(&state_dir)
                     );
                     drop(listener);

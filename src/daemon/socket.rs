@@ -7,14 +7,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cellkeep::Manager;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::geteuid;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-
-use crate::protocol;
 
 /// `sun_path`, less its terminator.
 const ADDRESS_BYTES: usize = 107;
@@ -49,9 +46,9 @@ impl Listener {
     }
 
     /// Adds this user's callers to `connections` until `stop` is cancelled. It is safe to cancel.
-    pub async fn serve(
+    pub async fn serve<F: Future<Output = ()> + Send + 'static>(
         &self,
-        manager: &Manager,
+        serve: impl Fn(UnixStream) -> F,
         stop: &CancellationToken,
         connections: &mut JoinSet<()>,
     ) {
@@ -62,13 +59,7 @@ impl Listener {
                 accepted = self.socket.accept() => accepted,
             };
             match accepted.map(|(stream, _)| own_user(stream)) {
-                Ok(Ok(stream)) => {
-                    connections.spawn(protocol::serve_socket(
-                        manager.clone(),
-                        stream,
-                        stop.clone(),
-                    ));
-                }
+                Ok(Ok(stream)) => drop(connections.spawn(serve(stream))),
                 Ok(Err(error)) => tracing::warn!("refused a connection: {error}"),
                 // Out of descriptors, most likely. The caller stays queued, so a retry at once would spin.
                 Err(error) => {

@@ -11,14 +11,17 @@ use rmcp::model::{
     CallToolRequestParams, CallToolResponse, InputRequiredResult, ProgressNotificationParam, Tool,
 };
 use rmcp::service::RequestContext;
+use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::news::News;
 use super::reply::{self, Reply};
 use super::request::{Request, RunRequest};
 use super::tasks::Tasks;
 use super::{Upstreams, description};
+use crate::upstream::Attendance;
 use crate::upstream::questions::Questions;
 
 /// How far past the limit a run may be held while a cell that timed out there is being stopped.
@@ -30,6 +33,18 @@ const MOST_PARKED: usize = 64;
 
 type Context = RequestContext<RoleServer>;
 
+/// What one client asks of its server.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Terms {
+    pub session: String,
+    /// The session's own settings, whenever it has to be opened.
+    pub opening: Settings,
+    /// The longest that a call is held.
+    pub limit: Duration,
+    pub is_auto: bool,
+}
+
 pub struct Eval {
     upstreams: Upstreams,
     pub tasks: Tasks,
@@ -37,7 +52,9 @@ pub struct Eval {
     limit: Duration,
     manager: Manager,
     session: Session,
+    opening: Settings,
     questions: Arc<Questions>,
+    _attendance: Attendance,
     news: Arc<News>,
     languages: OnceCell<Vec<Language>>,
     /// Calls that answered "input required" and will come again, by the question's number.
@@ -69,18 +86,22 @@ enum Outcome {
 }
 
 impl Eval {
+    /// Once `leaving` is cancelled, a reply may go unread, so its notices stay for the next server.
     pub fn new(
         manager: &Manager,
         upstreams: Upstreams,
-        questions: Arc<Questions>,
-        limit: Duration,
+        terms: Terms,
+        leaving: CancellationToken,
     ) -> Self {
-        let session = manager.session(format!("mcp-{}", std::process::id()));
-        let news = Arc::new(News::new(manager.clone(), session.clone()));
+        let session = manager.session(terms.session);
+        let news = Arc::new(News::new(manager.clone(), session.clone(), leaving));
+        let questions = Arc::new(Questions::default());
         Self {
+            _attendance: upstreams.attend(session.name(), questions.clone(), terms.is_auto),
             upstreams,
             tasks: Tasks::new(manager.clone(), questions.clone(), news.clone()),
-            limit,
+            limit: terms.limit,
+            opening: terms.opening,
             manager: manager.clone(),
             session,
             questions,
@@ -93,9 +114,16 @@ impl Eval {
     /// Those that can start. If none can, these two: a run then says what is wrong.
     pub async fn languages(&self) -> &[Language] {
         let look = || async {
-            let manager = self.manager.clone();
-            let found = tokio::task::spawn_blocking(move || manager.info().languages).await;
+            let (manager, session) = (self.manager.clone(), self.session.clone());
+            let found = tokio::task::spawn_blocking(move || {
+                // The session's interpreter need not be the manager's.
+                let python = session.check(Language::Python).map(|_| Language::Python);
+                let others = manager.info().languages.into_iter();
+                let others = others.filter(|language| *language != Language::Python);
+                python.into_iter().chain(others).collect::<Vec<_>>()
+            });
             found
+                .await
                 .ok()
                 .filter(|found| !found.is_empty())
                 .unwrap_or(vec![Language::Python, Language::JavaScript])
@@ -105,9 +133,8 @@ impl Eval {
 
     /// The `eval` tool, described as this session has it.
     pub async fn tool(&self, given: &Settings) -> Tool {
-        let manager = self.manager.clone();
-        let python = tokio::task::spawn_blocking(move || manager.check(Language::Python)).await;
-        let in_force = self.session.open(Settings::default(), Vec::new());
+        let (in_force, session) = (self.open(), self.session.clone());
+        let python = tokio::task::spawn_blocking(move || session.check(Language::Python)).await;
         let facts = description::Facts {
             languages: self.languages().await,
             settings: in_force.as_ref().unwrap_or(given),
@@ -116,6 +143,12 @@ impl Eval {
             servers: &self.upstreams.names(),
         };
         description::tool(&facts)
+    }
+
+    /// The settings in force. A run alone would open a closed session with the manager's defaults.
+    fn open(&self) -> cellkeep::Result<Settings> {
+        let open = || self.session.open(self.opening.clone(), Vec::new());
+        self.session.settings().map_or_else(open, Ok)
     }
 
     pub async fn call(&self, call: CallToolRequestParams, context: &Context) -> CallToolResponse {
@@ -210,6 +243,7 @@ impl Eval {
     async fn start(&self, run: RunRequest) -> cellkeep::Result<PendingRun> {
         let language = self.or_default(run.language).await;
         let _ = tokio::time::timeout(self.limit / 2, self.upstreams.ready_for(&run.code)).await;
+        self.open()?;
         self.session.start(run.into_run(language))
     }
 
@@ -348,7 +382,10 @@ impl Eval {
 
     fn find(&self, id: Option<String>) -> Result<CellHandle, Reply> {
         let id = &id.map_or_else(|| self.only_live_cell(), Ok)?;
-        self.session.cell(id).map_err(|_| {
+        // A run id would also find the cell of another of the daemon's sessions.
+        let found = self.session.cell(id).ok();
+        let own = found.filter(|cell| cell.session_name() == self.session.name());
+        own.ok_or_else(|| {
             Reply::refusal(format!(
                 "There is no cell {:?}. Use list to see the cells.",
                 cellkeep_manager::clip(id, 100, 0)

@@ -1,33 +1,37 @@
 //! `cellkeep mcp`: the front end for models.
 //!
 //! `server` speaks the protocol, `eval` does what a call asks, `reply` words the answer, and `news`
-//! adds what the model has not been told yet.
+//! adds what the model has not been told yet. With `--session` all that runs in the daemon
+//! (`hosted`), and this process only passes the lines on (`relay`).
 
 mod description;
 mod draft;
 mod eval;
+mod hosted;
 mod images;
 mod news;
+mod relay;
 mod reply;
 mod request;
 mod server;
 mod tasks;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cellkeep::{Cell, Language, Manager, Run, Settings};
+pub use hosted::serve_in_daemon;
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use crate::config::SettingsArgs;
+use crate::config::{Config, SettingsArgs};
 use crate::console::Failure;
 use crate::console::stdio;
 use crate::daemon::OperatorSocket;
 use crate::mcp_transport;
-use crate::upstream::{Approver, Upstreams, questions};
+use crate::upstream::{Approver, Upstreams};
 
 /// Clients give up on a call after 60 s.
 const FOREGROUND_LIMIT: f64 = 50.0;
@@ -45,6 +49,9 @@ Add it to Codex:        codex mcp add cellkeep -- cellkeep mcp
 Here --foreground-limit is 50, --head-bytes 4096 and --tail-bytes 12288 unless they are set.
 Exits with 0 when its input ends or on a signal, 1 if it cannot start, 2 on bad usage.")]
 pub struct Args {
+    /// Keep the session in the daemon under this name, so that it outlives the client
+    #[arg(short, long, value_name = "NAME")]
+    session: Option<String>,
     /// Approve every call to another MCP server whose approval is "ask"
     #[arg(long)]
     auto: bool,
@@ -53,25 +60,39 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<u8, Failure> {
-    let mut config = args.settings.load()?;
-    let limit = *(config.settings.foreground_limit).get_or_insert(FOREGROUND_LIMIT);
-    config.settings.head_bytes.get_or_insert(reply::HEAD_BYTES);
-    config.settings.tail_bytes.get_or_insert(reply::TAIL_BYTES);
-    let limit = Settings::seconds("foregroundLimit", limit)?;
+    let config = args.settings.load()?;
+    let limit = (config.settings.foreground_limit).unwrap_or(FOREGROUND_LIMIT);
+    let terms = eval::Terms {
+        session: (args.session.clone()).unwrap_or_else(|| format!("mcp-{}", std::process::id())),
+        opening: Settings::default(),
+        limit: Settings::seconds("foregroundLimit", limit)?,
+        is_auto: args.auto,
+    };
+    match args.session {
+        Some(_) => relay::run(&config, defaults(), terms).await,
+        None => serve_private(config, terms).await,
+    }
+}
+
+/// The settings whose defaults differ under MCP.
+fn defaults() -> Settings {
+    let mut settings = Settings::default();
+    settings.foreground_limit = Some(FOREGROUND_LIMIT);
+    settings.head_bytes = Some(reply::HEAD_BYTES);
+    settings.tail_bytes = Some(reply::TAIL_BYTES);
+    settings
+}
+
+async fn serve_private(mut config: Config, terms: eval::Terms) -> Result<u8, Failure> {
+    config.settings = config.settings.or(defaults());
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let (input, output) = stdio::streams()?;
 
     let manager = config.builder().start()?;
-    let questions = Arc::new(questions::Questions::default());
-    let approver = if args.auto {
-        Approver::Auto
-    } else {
-        Approver::Nobody
-    };
-    let upstreams = Upstreams::start_with(&config, &manager, approver, Some(questions.clone()))?;
+    let upstreams = Upstreams::start(&config, &manager, Approver::Nobody)?;
     let socket = OperatorSocket::open(&manager, &config);
-    let eval = eval::Eval::new(&manager, upstreams.clone(), questions, limit);
+    let eval = eval::Eval::new(&manager, upstreams.clone(), terms, CancellationToken::new());
     let server = server::Server::new(eval, config.settings);
 
     let (transport, input_ended) = mcp_transport::lines(input, output);

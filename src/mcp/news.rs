@@ -1,16 +1,15 @@
 //! What the model has not been told yet. Each piece rides once, at the start of the next reply,
 //! where no client cuts it off.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use cellkeep::{CellHandle, Manager, NoticeQuery, Session};
+use cellkeep::{CellHandle, Language, Manager, NoticeQuery, Session};
 use cellkeep_manager::short_notice;
 use futures::FutureExt;
 use rmcp::model::{CallToolResult, ContentBlock};
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::draft::REPLY_BYTES;
-use super::reply::{Reply, next_move};
+use super::reply::{LISTED_CELLS, Reply, next_move};
 use crate::config::flag_names;
 
 /// News past this waits for the next reply.
@@ -23,16 +22,31 @@ pub struct News {
     /// Cells whose runs got no final answer. One that never detached has no notice to speak for it.
     /// The lock also keeps two replies from carrying the same notice.
     untold: Mutex<Vec<CellHandle>>,
-    has_replied: AtomicBool,
+    /// What the session held when this server came, until the first reply has told of it.
+    found: parking_lot::Mutex<Option<Found>>,
+    leaving: CancellationToken,
+}
+
+struct Found {
+    kernels: Vec<Language>,
+    /// The run ids of the live cells, or else of the last one.
+    cells: Vec<String>,
 }
 
 impl News {
-    pub fn new(manager: Manager, session: Session) -> Self {
+    pub fn new(manager: Manager, session: Session, leaving: CancellationToken) -> Self {
+        let listed = session.list(Some(LISTED_CELLS)).into_iter().enumerate();
+        let newest = listed.take_while(|(place, cell)| *place == 0 || !cell.is_settled());
+        let found = Found {
+            kernels: session.kernel_languages(),
+            cells: newest.map(|(_, cell)| cell.run_id).collect(),
+        };
         Self {
             manager,
             session,
             untold: Mutex::default(),
-            has_replied: AtomicBool::new(false),
+            found: Some(found).into(),
+            leaving,
         }
     }
 
@@ -54,7 +68,7 @@ impl News {
     }
 
     pub async fn acknowledge(&self, seqs: &[u64]) {
-        if !seqs.is_empty() {
+        if !seqs.is_empty() && !self.leaving.is_cancelled() {
             self.manager.ack(seqs).await;
         }
     }
@@ -94,8 +108,9 @@ impl News {
                 seqs.push(notice.seq);
             }
         }
-        if !self.has_replied.swap(true, Ordering::Relaxed) {
-            reply.text.say(NEW_SESSION);
+        let found = self.found.lock().take();
+        if let Some(found) = found {
+            reply.text.say(self.introduce(&found).await);
         }
 
         let mut text = news.finish();
@@ -104,6 +119,26 @@ impl News {
         let mut result = CallToolResult::success(reply.images);
         result.is_error = Some(reply.is_error);
         (result, seqs)
+    }
+
+    async fn introduce(&self, found: &Found) -> String {
+        let titles: Vec<_> = found.kernels.iter().map(|it| it.title()).collect();
+        let mut text = match (&titles[..], &found.cells[..]) {
+            ([], []) => return NEW_SESSION.into(),
+            ([], _) => "This session was used before, but none of its kernels is left.".into(),
+            _ => format!(
+                "This session is picked up from before this server started, with its variables in {}.",
+                titles.join(" and ")
+            ),
+        };
+        for handle in (found.cells.iter()).filter_map(|id| self.manager.cell(id).ok()) {
+            let cell = handle.peek().await;
+            text += &format!("\nFrom before: {}", cell.headline());
+            if !cell.is_settled() {
+                text += &format!(" {}", next_move(&cell.run_id));
+            }
+        }
+        text
     }
 }
 

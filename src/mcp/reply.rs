@@ -194,7 +194,7 @@ async fn write_output(text: &mut Draft, manager: &Manager, cell: &Cell) {
     );
     let handle = manager.cell(id).ok();
     let (shown, is_whole) = match handle.filter(|_| cell.truncated.is_some()) {
-        Some(handle) if has_usual_bounds(manager) => {
+        Some(handle) if has_usual_bounds(manager, cell) => {
             let played = tokio::task::spawn_blocking(move || play(&handle, total));
             played.await.unwrap_or_default()
         }
@@ -217,9 +217,8 @@ async fn write_output(text: &mut Draft, manager: &Manager, cell: &Cell) {
 }
 
 /// Bounds that the user has chosen hold even for output that would fit.
-fn has_usual_bounds(manager: &Manager) -> bool {
-    manager.sessions().iter().all(|session| {
-        let given = &session.settings;
+fn has_usual_bounds(manager: &Manager, cell: &Cell) -> bool {
+    (manager.session(&cell.session).settings()).is_none_or(|given| {
         [given.head_bytes, given.tail_bytes, given.max_columns]
             == [HEAD_BYTES, TAIL_BYTES, COLUMNS].map(Some)
     })
@@ -249,11 +248,9 @@ async fn write_displays(text: &mut Draft, manager: &Manager, cell: &Cell) -> Vec
     for display in others {
         // Indentation would only cost tokens.
         if display.mime_type == "application/json" {
-            text.quote(Quotation::new(
-                "Display:",
-                display.data.to_string(),
-                (share, 0),
-            ));
+            let unparsed = display.unparsed().map(str::to_owned);
+            let json = unparsed.unwrap_or_else(|| display.data.to_string());
+            text.quote(Quotation::new("Display:", json, (share, 0)));
         } else if let Some(plain) = render::display_text(&display) {
             text.quote(Quotation::new("Display:", screen(&plain), (share, 0)));
         } else if saved < SAVED_AT_MOST

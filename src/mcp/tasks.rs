@@ -46,9 +46,8 @@ impl Tasks {
         cell: &Cell,
         timeout: Option<Duration>,
     ) -> CreateTaskResult {
-        let sessions = self.manager.sessions().into_iter();
-        let limits =
-            sessions.flat_map(|session| [session.settings.hard_limit, session.settings.timeout]);
+        let settings = self.manager.session(&cell.session).settings().into_iter();
+        let limits = settings.flat_map(|it| [it.hard_limit, it.timeout]);
         let hard_limit = limits
             .flatten()
             .map(Duration::from_secs_f64)

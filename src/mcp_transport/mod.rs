@@ -5,7 +5,7 @@
 
 mod batches;
 mod decode;
-mod envelopes;
+pub mod envelopes;
 mod repair;
 
 use std::collections::VecDeque;

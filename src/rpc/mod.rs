@@ -9,7 +9,7 @@ use crate::config::{Config, SettingsArgs};
 use crate::console::terminal::safe_line;
 use crate::console::{Failure, Printer, stdio};
 use crate::daemon::client::Client;
-use crate::daemon::{self, OperatorSocket, Place, StateFolder, launch};
+use crate::daemon::{self, OperatorSocket, Place, StateFolder, launch, visit};
 use crate::protocol;
 use crate::upstream::{Approver, Upstreams};
 
@@ -39,7 +39,8 @@ pub struct Args {
     settings: SettingsArgs,
 }
 
-pub async fn run(args: Args) -> Result<u8, Failure> {
+/// `visited` serves those of the daemon's callers that speak another protocol.
+pub async fn run(args: Args, visited: visit::Serve) -> Result<u8, Failure> {
     let mut config = args.settings.load()?;
     let approver = if args.auto {
         Approver::Auto
@@ -59,7 +60,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
             let _ = rustix::process::setsid();
             (place, config.settings) = (Place::Background, settings.or(config.settings));
         }
-        daemon::serve(&config, place, approver, stop_on_signals()?).await?;
+        daemon::serve(&config, place, approver, visited, stop_on_signals()?).await?;
     }
     Ok(0)
 }

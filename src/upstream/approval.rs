@@ -48,6 +48,55 @@ pub fn is_refusal(cell: &Cell) -> bool {
     error.is_some_and(|error| error.name == "ToolError" && error.message.starts_with(REFUSED))
 }
 
+/// Who decides for each session.
+pub struct Deciders {
+    usual: Arc<Approvals>,
+    /// The daemon's MCP clients with their sessions, oldest first.
+    attending: Mutex<Vec<(String, Weak<Approvals>)>>,
+}
+
+impl Deciders {
+    pub fn new(approver: Approver) -> Self {
+        Self {
+            usual: Arc::new(Approvals::new(approver, None)),
+            attending: Mutex::default(),
+        }
+    }
+
+    /// Puts the session's questions to an MCP client's user, for as long as the result is held.
+    pub fn attend(&self, session: &str, questions: Arc<Questions>, is_auto: bool) -> Attendance {
+        let approver = match is_auto {
+            true => Approver::Auto,
+            false => self.usual.approver,
+        };
+        let approvals = Arc::new(Approvals::new(approver, Some(questions)));
+        let mut attending = self.attending.lock();
+        attending.retain(|(_, earlier)| earlier.strong_count() > 0);
+        attending.push((session.to_owned(), Arc::downgrade(&approvals)));
+        Attendance(approvals)
+    }
+
+    pub fn of(&self, session: &str) -> Arc<Approvals> {
+        let attending = self.attending.lock();
+        let mut own = attending.iter().rev().filter(|(name, _)| name == session);
+        let newest = own.find_map(|(_, approvals)| approvals.upgrade());
+        newest.unwrap_or_else(|| self.usual.clone())
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.usual.terminal.is_asking()
+    }
+}
+
+/// Dropping it cancels the questions that are still open.
+pub struct Attendance(Arc<Approvals>);
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        self.0.questions.iter().for_each(|it| it.hang_up());
+    }
+}
+
 pub struct Approvals {
     approver: Approver,
     questions: Option<Arc<Questions>>,
@@ -58,7 +107,7 @@ pub struct Approvals {
 }
 
 impl Approvals {
-    pub fn new(approver: Approver, questions: Option<Arc<Questions>>) -> Self {
+    fn new(approver: Approver, questions: Option<Arc<Questions>>) -> Self {
         Self {
             approver,
             questions,
@@ -68,8 +117,8 @@ impl Approvals {
         }
     }
 
-    pub fn is_asking(&self) -> bool {
-        self.terminal.is_asking()
+    fn can_ask(&self) -> bool {
+        self.approver != Approver::Nobody || self.questions().is_some()
     }
 
     /// The way to the MCP client's user, if there is one.
@@ -136,21 +185,22 @@ impl Approvals {
     }
 }
 
-impl InstallApprover for Approvals {
-    fn can_ask(&self) -> bool {
-        self.approver != Approver::Nobody || self.questions().is_some()
+impl InstallApprover for Deciders {
+    fn can_ask(&self, session: &str) -> bool {
+        self.of(session).can_ask()
     }
 
-    fn ask(&self, run_id: String, package: String) -> BoxFuture<'_, bool> {
+    fn ask(&self, session: &str, run_id: String, package: String) -> BoxFuture<'_, bool> {
+        let approvals = self.of(session);
         let question = format!(
             "Cell {run_id} wants to install {}. A yes lets this session download any package \
              from your package indexes.",
             safe_line(&package)
         );
         Box::pin(async move {
-            self.approver == Approver::Auto
+            approvals.approver == Approver::Auto
                 || !matches!(
-                    self.consent(&run_id, &question, Scope::Session).await,
+                    approvals.consent(&run_id, &question, Scope::Session).await,
                     Consent::No
                 )
         })

@@ -51,9 +51,10 @@ impl Client {
         else {
             return cancelled();
         };
-        let (Some(questions), Some((run_id, _))) =
-            (self.shared.approvals.questions(), self.caller(|_| true))
-        else {
+        let (run_id, _) = self.caller(|_| true).unwrap_or_default();
+        let cell = self.shared.manager.cell(&run_id).ok();
+        let approvals = cell.map(|cell| self.shared.deciders.of(cell.session_name()));
+        let Some(questions) = approvals.as_ref().and_then(|it| it.questions()) else {
             let filled = serde_json::to_value(requested_schema)
                 .ok()
                 .and_then(|schema| defaults(&schema));

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use approval::{Approver, is_refusal};
+pub use approval::{Approver, Attendance, is_refusal};
 use cellkeep::{Manager, Tool};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -40,7 +40,7 @@ pub struct Upstreams {
 /// What all the servers use.
 struct Shared {
     manager: Manager,
-    approvals: Arc<approval::Approvals>,
+    deciders: Arc<approval::Deciders>,
     grounds: command::Grounds,
     tools: Mutex<BTreeMap<String, Vec<Tool>>>,
     closing: CancellationToken,
@@ -50,24 +50,14 @@ impl Upstreams {
     /// Starts the servers in the background and gives `manager` their tools. It fails only on a bad
     /// table: a server that does not start fails just the calls to it.
     pub fn start(config: &Config, manager: &Manager, approver: Approver) -> Result<Self, Failure> {
-        Self::start_with(config, manager, approver, None)
-    }
-
-    /// With `questions`, the user of the MCP client is asked where that is possible.
-    pub fn start_with(
-        config: &Config,
-        manager: &Manager,
-        approver: Approver,
-        questions: Option<Arc<Questions>>,
-    ) -> Result<Self, Failure> {
         // Every command that runs cells in its own process comes through here once.
         warn_of_unset("env", config.settings.env.as_deref().unwrap_or_default());
         let specs = spec::read_all(config)?;
-        let approvals = Arc::new(approval::Approvals::new(approver, questions));
-        manager.set_install_approver(approvals.clone());
+        let deciders = Arc::new(approval::Deciders::new(approver));
+        manager.set_install_approver(deciders.clone());
         let shared = Arc::new(Shared {
             manager: manager.clone(),
-            approvals,
+            deciders,
             grounds: command::Grounds::new(config)?,
             tools: Mutex::default(),
             closing: CancellationToken::new(),
@@ -83,6 +73,11 @@ impl Upstreams {
             servers,
             keepers,
         })
+    }
+
+    /// Puts the session's questions to an MCP client's user, for as long as the result is held.
+    pub fn attend(&self, session: &str, questions: Arc<Questions>, is_auto: bool) -> Attendance {
+        self.shared.deciders.attend(session, questions, is_auto)
     }
 
     /// `tool_schema()` cannot wait as a call does, so code that names it waits before it runs.
@@ -105,7 +100,7 @@ impl Upstreams {
 
     /// Whether a question stands on the terminal.
     pub fn is_asking(&self) -> bool {
-        self.shared.approvals.is_asking()
+        self.shared.deciders.is_asking()
     }
 
     /// Ends the servers and all that they started, within about a second.

@@ -56,6 +56,12 @@ impl Questions {
         });
     }
 
+    /// The client has gone, so what it was asked counts as cancelled.
+    pub fn hang_up(&self) {
+        self.route.lock().take();
+        self.open.send_modify(BTreeMap::clear);
+    }
+
     pub fn can_ask(&self) -> bool {
         self.route.lock().is_some()
     }

@@ -266,7 +266,8 @@ impl Server {
 
     async fn call_once_started(self: Arc<Self>, call: ToolCall) -> Result<Value, String> {
         self.shared
-            .approvals
+            .deciders
+            .of(&call.session)
             .screen(self.spec.approval_of(self.own_name(&call)), &call.name)?;
         let Some(tool) = self.link().await?.tools.get(&call.name).cloned() else {
             let (server, name) = (self.name(), self.own_name(&call));
@@ -285,7 +286,8 @@ impl Server {
     ) -> Result<Value, String> {
         let own_name = self.own_name(&call);
         self.shared
-            .approvals
+            .deciders
+            .of(&call.session)
             .admit(self.spec.approval_of(own_name), &call)
             .await?;
         let link = self.link().await?;

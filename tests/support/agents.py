@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 UPSTREAM = ROOT / "fixtures/mcp/upstream.py"
 OLD, NEW = "2025-11-25", "2026-07-28"
 FORMS = {"elicitation": {"form": {}}}
+ACCEPT = {"action": "accept", "content": {}}
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 # A cell that runs until the file `go` is in the workspace.
 GATED = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
@@ -101,6 +102,22 @@ class Agent(PrivateManager):
         if "error" in message:
             message["error"].setdefault("data", {}).setdefault("kind", None)
         super()._take(message)
+
+
+def converse(model, answers, **arguments):
+    """Makes a call, and gives these answers in the protocol's way. Also returns the questions."""
+    call, questions = model.begin(**arguments), []
+    for answer in answers:
+        if model.meta:
+            required = call.result(PATIENCE)
+            ((key, request),) = required["inputRequests"].items()
+            again = {"requestState": required["requestState"], "inputResponses": {key: answer}}
+            call = model.start("tools/call", name="eval", arguments=arguments, **again)
+        else:
+            request = model.until_request("elicitation/create")
+            model.send(id=request["id"], result=answer)
+        questions.append(request["params"])
+    return Result(call.result(PATIENCE)), questions
 
 
 @pytest.fixture

@@ -23,6 +23,11 @@ impl CellHandle {
         &self.0.run_id
     }
 
+    #[doc(hidden)]
+    pub fn session_name(&self) -> &str {
+        &self.0.session_name
+    }
+
     /// The cell as it is now, settled or not.
     pub async fn peek(&self) -> Cell {
         if self.0.awaits_commit() {

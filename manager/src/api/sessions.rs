@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use cellkeep_kernel::Language;
 use futures::future::join_all;
 
 use crate::cell::Host;
 use crate::session::SessionCore;
-use crate::{KernelInfo, Manager, SessionInfo, SessionUsage};
+use crate::{Error, KernelInfo, Manager, Result, Session, SessionInfo, SessionUsage, Settings};
 
 impl Manager {
     /// The open sessions, by name.
@@ -25,6 +26,41 @@ impl Manager {
         sessions.retain(|session| !session.is_closing());
         sessions.sort_by(|one, other| one.name.cmp(&other.name));
         sessions
+    }
+}
+
+impl Session {
+    /// The settings in force, if the session is open.
+    #[doc(hidden)]
+    pub fn settings(&self) -> Option<Settings> {
+        Some(self.core()?.settings_in_force())
+    }
+
+    /// The languages whose kernels have started.
+    #[doc(hidden)]
+    pub fn kernel_languages(&self) -> Vec<Language> {
+        let Some(core) = self.core() else {
+            return Vec::new();
+        };
+        let has_kernel = |it: &Language| core.kernel_slot(*it).with_kernel(|_| ()).is_some();
+        core.services.languages().filter(has_kernel).collect()
+    }
+
+    /// Like [`Manager::check`], with this session's settings if it is open.
+    #[doc(hidden)]
+    pub fn check(&self, language: Language) -> Result<String> {
+        let Some(core) = self.core() else {
+            return self.manager.check(language);
+        };
+        let spec = (core.settings).kernel_spec(language, &core.scratch, &core.services.hidden)?;
+        let checked = core.services.launcher(language)?.check(&spec);
+        checked.map_err(|refusal| Error::unavailable(refusal.0))
+    }
+
+    /// `None` unless the session is open.
+    pub(super) fn core(&self) -> Option<Arc<SessionCore>> {
+        let found = self.manager.registry().sessions(Some(&self.name));
+        found.into_iter().find(|core| !core.is_closing())
     }
 }
 

@@ -6,10 +6,10 @@ use super::Record;
 
 /// Decides for sessions whose `packages` is `ask`.
 pub trait InstallApprover: Send + Sync {
-    fn can_ask(&self) -> bool;
+    fn can_ask(&self, session: &str) -> bool;
 
     /// Whether the session may install. Dropping the future withdraws the question.
-    fn ask(&self, run_id: String, package: String) -> BoxFuture<'_, bool>;
+    fn ask(&self, session: &str, run_id: String, package: String) -> BoxFuture<'_, bool>;
 }
 
 struct Pause<'a>(&'a Record);

@@ -40,7 +40,8 @@ pub(super) fn relay(
 impl SessionCore {
     /// What a kernel that starts now gets.
     pub(super) fn installs(&self, is_confined: bool) -> Installs {
-        let can_ask = || (self.services.install_approver()).is_some_and(|it| it.can_ask());
+        let can_ask =
+            || (self.services.install_approver()).is_some_and(|it| it.can_ask(&self.name));
         Installs::Refused(match self.settings.packages {
             Packages::Allow => return Installs::Layered,
             _ if !is_confined => return Installs::Unmanaged,
@@ -75,7 +76,7 @@ impl SessionCore {
             (_, Some(record), Some(approver)) => (record, approver),
             _ => return Err("the user can approve an install only while its cell runs".into()),
         };
-        let asking = approver.ask(record.run_id.clone(), package.into());
+        let asking = approver.ask(&self.name, record.run_id.clone(), package.into());
         if record.wait_for_user(asking).await == Some(true) {
             *answer = Answer::Yes;
             return Ok(());

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::eval::{enter_without_cell, folder_session};
+use super::eval::{enter, folder_session};
 use super::exit_codes::EXITS;
 use crate::config::SettingsArgs;
 use crate::console::terminal::{safe, safe_line};
@@ -82,7 +82,7 @@ impl Target {
     async fn reach(args: Args) -> Result<Self, Failure> {
         let session = args.session.map_or_else(folder_session, Ok)?;
         Ok(Self {
-            daemon: enter_without_cell(args.settings.load()?, &session).await?,
+            daemon: enter(&args.settings.load()?, &session).await?.daemon,
             session,
             path: args.path,
             printer: args.printer,
