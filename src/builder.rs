@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cellkeep_bash::BashLauncher;
 use cellkeep_js::JsLauncher;
-use cellkeep_manager::{Launchers, Setup};
+use cellkeep_manager::{Aliases, Launchers, Setup};
 use cellkeep_python::{PythonLauncher, python_needs};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
@@ -101,6 +101,8 @@ impl Builder {
         launchers.insert(Language::JavaScript, Arc::new(JsLauncher::new(cache_dir)));
         launchers.insert(Language::Bash, Arc::new(BashLauncher::new(python_needs)));
         launchers.extend(self.launchers);
+        let mut aliases = Aliases::from([(Language::TypeScript, Language::JavaScript)]);
+        aliases.retain(|alias, _| !launchers.contains_key(alias));
         cellkeep_manager::start(Setup {
             hidden: own
                 .chain(config_file)
@@ -111,6 +113,7 @@ impl Builder {
             state_dir,
             durable: self.durable,
             launchers,
+            aliases,
         })
     }
 }

@@ -8,7 +8,9 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Bindings, Display, Gateway, InterruptHandle, JsonText, Outcome, Policy, Variable};
+use crate::{
+    Bindings, Display, Gateway, InterruptHandle, JsonText, Language, Outcome, Policy, Variable,
+};
 
 /// Starts kernels of one language.
 pub trait Launcher: Send + Sync {
@@ -156,6 +158,8 @@ pub struct CellRequest {
     pub turn: Turn,
     /// Letters and digits, unique: tracebacks call the cell `<cell RUN_ID>`.
     pub run_id: String,
+    /// What it is written in, for a kernel that runs more than one language.
+    pub language: Language,
     pub code: String,
     /// Whether [`Kernel::send`] may feed it. Otherwise its standard input is empty.
     pub stdin: bool,
@@ -169,6 +173,7 @@ impl CellRequest {
     pub fn new(
         turn: Turn,
         run_id: String,
+        language: Language,
         code: String,
         stdin: bool,
         sink: Arc<dyn CellSink>,
@@ -176,6 +181,7 @@ impl CellRequest {
         Self {
             turn,
             run_id,
+            language,
             code,
             stdin,
             sink,

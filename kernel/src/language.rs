@@ -23,6 +23,8 @@ pub enum Language {
     JavaScript,
     /// A lasting bash; `bash` on the wire.
     Bash,
+    /// The JavaScript kernel, with types stripped; `ts` on the wire.
+    TypeScript,
     /// One that [`Language::named`] made.
     #[non_exhaustive]
     Added(&'static str),
@@ -56,6 +58,7 @@ impl Language {
             "py" | "python" => Some(Self::Python),
             "js" | "javascript" => Some(Self::JavaScript),
             "bash" | "sh" | "shell" => Some(Self::Bash),
+            "ts" | "typescript" => Some(Self::TypeScript),
             _ => added
                 .iter()
                 .copied()
@@ -70,6 +73,7 @@ impl Language {
             Self::Python => "py",
             Self::JavaScript => "js",
             Self::Bash => "bash",
+            Self::TypeScript => "ts",
             Self::Added(name) => name,
         }
     }
@@ -80,6 +84,7 @@ impl Language {
             Self::Python => "Python",
             Self::JavaScript => "JavaScript",
             Self::Bash => "Bash",
+            Self::TypeScript => "TypeScript",
             Self::Added(name) => name,
         }
     }
@@ -88,7 +93,7 @@ impl Language {
     #[doc(hidden)]
     pub fn is_embedded(self) -> bool {
         match self {
-            Self::JavaScript => true,
+            Self::JavaScript | Self::TypeScript => true,
             Self::Python | Self::Bash | Self::Added(_) => false,
         }
     }
@@ -108,7 +113,7 @@ impl FromStr for Language {
         Self::among(&name.to_ascii_lowercase(), &added).ok_or_else(|| {
             let shown: String = name.chars().take(NAME_BYTES).collect();
             let more: String = added.iter().map(|name| format!(" or {name:?}")).collect();
-            format!("unknown language {shown:?}; use \"py\" or \"js\" or \"bash\"{more}")
+            format!("unknown language {shown:?}; use \"py\" or \"js\" or \"bash\" or \"ts\"{more}")
         })
     }
 }

@@ -30,7 +30,7 @@ mod wording;
 pub use api::{
     CellHandle, FileEntry, FileKind, FilePiece, Manager, PendingRun, Session, SessionFiles, start,
 };
-pub use cell::{InstallApprover, Launchers};
+pub use cell::{Aliases, InstallApprover, Launchers};
 pub use deep_json::parse_deep;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, EventKind, Subscription};

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use crate::cell::{Host, Launchers, NoticePublisher, Record, Reply, RunIds, Services};
+use crate::cell::{Aliases, Host, Launchers, NoticePublisher, Record, Reply, RunIds, Services};
 use crate::egress_log::EgressLog;
 use crate::folders::{self, ManagerFolder};
 use crate::output::Spills;
@@ -30,6 +30,7 @@ pub struct Setup {
     /// Whether detached cells and notices are kept in the state folder's store.
     pub durable: bool,
     pub launchers: Launchers,
+    pub aliases: Aliases,
 }
 
 pub(crate) struct Registry {
@@ -93,6 +94,7 @@ pub(crate) fn start(setup: Setup) -> Result<Registry> {
     let services = Arc::new(Services {
         runtime: runtime.clone(),
         launchers: setup.launchers,
+        aliases: setup.aliases,
         hidden: [state_dir.clone()]
             .into_iter()
             .chain(setup.hidden)

@@ -157,7 +157,7 @@ impl Run {
         let fault = match self.language {
             Language::Python => return Ok(()),
             _ if !pickles.is_empty() => "Only a Python cell takes pickles.",
-            Language::JavaScript => return Ok(()),
+            Language::JavaScript | Language::TypeScript => return Ok(()),
             _ if *wants_json => "Only a Python or JavaScript cell has a result; leave it out.",
             Language::Bash if inputs.iter().any(is_beyond_a_shell) => {
                 "A shell's variable has an ASCII name, and no NUL in its text."

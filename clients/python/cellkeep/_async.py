@@ -137,7 +137,7 @@ class AsyncSession(AsyncScope, FileCalls):
         inputs: Mapping[str, Any] | None = None,
         result: Literal["json"] | None = None,
     ) -> Cell:
-        """Runs `code` as "py", "js" or "bash". Returns the cell once it has settled or detached.
+        """Runs `code` in one of `info().languages`. Returns the cell once settled or detached.
 
         After `timeout` seconds the cell detaches, or fails if `on_timeout` is "error". After
         `hard_limit` seconds it is cancelled. All three default to the session's settings.

@@ -60,8 +60,8 @@ async def bound(
 
 async def fetch(session: "AsyncSession", name: str, language: str, timeout: float) -> Any:
     is_python = _is_python(language)
-    if not is_python and language.lower() not in ("js", "javascript"):
-        raise InvalidError(f"get takes the variables of py and js, not of {language!r}.")
+    if not is_python and language.lower() not in ("js", "javascript", "ts", "typescript"):
+        raise InvalidError(f"get takes the variables of py, js and ts, not of {language!r}.")
     word = name if is_python else name.replace("$", "_")
     if not word.isidentifier() or (is_python and keyword.iskeyword(name)):
         raise InvalidError(f"{name!r} is not a variable's name. For an expression, use run.")

@@ -5,7 +5,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use cellkeep_kernel::limits::TEXT_BYTES;
-use cellkeep_kernel::{Bindings, CellError, Ending};
+use cellkeep_kernel::{Bindings, CellError, Ending, Language};
 use wasmtime::{Result, bail};
 
 use crate::engine::{Completion, Frame, Owner, PromiseState, Value};
@@ -14,7 +14,7 @@ use crate::host::interrupt_state::Killed;
 use crate::host::pending_calls::{Answer, Reply, Waiter};
 use crate::prelude::Entries;
 use crate::threads::cell_control::CellControl;
-use crate::{requests, rewrite, tool_calls, traceback};
+use crate::{requests, rewrite, tool_calls, traceback, typescript};
 
 /// A rejection may get its handler after an `await`, so strays are reported when the cell ends,
 /// or when this many have piled up.
@@ -69,10 +69,11 @@ impl<'a> EventLoop<'a> {
     pub fn run(
         mut self,
         code: &str,
+        language: Language,
         file: &str,
         bindings: Option<&Bindings>,
     ) -> Result<Option<Ending>> {
-        let ending = match self.evaluate(code, file, bindings) {
+        let ending = match self.evaluate(code, language, file, bindings) {
             Ok(ending) => Some(ending),
             Err(Halt::Trapped(trap)) => return Err(trap),
             Err(Halt::Stopped) => {
@@ -91,7 +92,13 @@ impl<'a> EventLoop<'a> {
         Ok(ending)
     }
 
-    fn evaluate(&mut self, code: &str, file: &str, bindings: Option<&Bindings>) -> Step<Ending> {
+    fn evaluate(
+        &mut self,
+        code: &str,
+        language: Language,
+        file: &str,
+        bindings: Option<&Bindings>,
+    ) -> Step<Ending> {
         self.check_stop()?;
         if let Some(bindings) = bindings {
             let json = self
@@ -102,7 +109,12 @@ impl<'a> EventLoop<'a> {
                 return self.describe(thrown).map(Ending::Raised);
             }
         }
-        let parsed = match rewrite::parse(code) {
+        let stripped = (language == Language::TypeScript).then(|| typescript::strip(code));
+        let stripped = match stripped.transpose() {
+            Ok(stripped) => stripped,
+            Err(error) => return Ok(Ending::Raised(self.syntax_error(error, file))),
+        };
+        let parsed = match rewrite::parse(stripped.as_deref().unwrap_or(code)) {
             Ok(parsed) => parsed,
             Err(error) => return Ok(Ending::Raised(self.syntax_error(error, file))),
         };

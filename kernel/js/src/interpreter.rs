@@ -162,8 +162,12 @@ impl Interpreter {
             .filter(|it| self.has_had_bare_tools || **it != Bindings::default());
         let mut js = Js::of(&mut store);
         interrupts::pace_collector(&mut js);
-        let result = EventLoop::new(js, self.engine.entries, control.clone(), self.owner)
-            .run(&code, &file, bindings);
+        let result = EventLoop::new(js, self.engine.entries, control.clone(), self.owner).run(
+            &code,
+            request.language,
+            &file,
+            bindings,
+        );
         control.finish();
         // An overflow wrecks the heap, so it is the cause of any trap that followed.
         let result = (self.engine.check_stack(Js::of(&mut store).memory())).and(result);

@@ -3,9 +3,9 @@
 //! QuickJS runs as WebAssembly inside the manager's process. It can reach nothing but the functions
 //! in `callbacks` and `engine::system`.
 //!
-//! Each module imports only those before it in this order: `rewrite`, `engine`, `threads`, `host`,
-//! `prelude`, `tool_calls`, `requests`, `traceback`, `callbacks`, `event_loop`, `interpreter`,
-//! `kernel`.
+//! Each module imports only those before it in this order: `rewrite`, `typescript`, `engine`,
+//! `threads`, `host`, `prelude`, `tool_calls`, `requests`, `traceback`, `callbacks`,
+//! `event_loop`, `interpreter`, `kernel`.
 
 mod callbacks;
 mod engine;
@@ -19,6 +19,7 @@ mod rewrite;
 mod threads;
 mod tool_calls;
 mod traceback;
+mod typescript;
 
 use std::fmt::Display;
 use std::path::PathBuf;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cellkeep_kernel::{
     BoxFuture, CellRequest, CellSink, Display, Ending, JsonText, Kernel, KernelSpec, KernelState,
-    Launcher, Outcome, ToolInfo, Turn,
+    Language, Launcher, Outcome, ToolInfo, Turn,
 };
 use cellkeep_python::PythonLauncher;
 use cellkeep_sandbox::{Level, Policy};
@@ -57,6 +57,7 @@ fn run(kernel: &mut dyn Kernel, turn: u64, code: &str) -> BoxFuture<'static, Out
     kernel.run(CellRequest::new(
         Turn(turn),
         run_id,
+        Language::Python,
         code.into(),
         false,
         sink,

@@ -136,17 +136,29 @@ impl Manager {
         self.registry().check(language)
     }
 
+    /// The language whose kernel runs cells of this one, as JavaScript's does TypeScript.
+    #[doc(hidden)]
+    pub fn kernel_of(&self, language: Language) -> Language {
+        self.registry().context.services.kernel_of(language)
+    }
+
     /// The version, the sandbox level and the languages. It blocks as [`check`](Self::check) does.
     pub fn info(&self) -> Info {
         let registry = self.registry();
+        let services = &registry.context.services;
+        let mut languages: Vec<_> = (services.languages())
+            .filter(|language| self.check(*language).is_ok())
+            .collect();
+        for (alias, kernel) in &services.aliases {
+            languages.extend(languages.contains(kernel).then_some(alias));
+        }
+        languages.sort();
         Info {
             version: env!("CARGO_PKG_VERSION").into(),
             schema_version: "1".into(),
             pid: std::process::id(),
             sandbox: registry.default_settings.level().ok(),
-            languages: (registry.context.services.languages())
-                .filter(|language| self.check(*language).is_ok())
-                .collect(),
+            languages,
             state_dir: registry.state_dir.clone(),
             hard_limit_max: registry.default_settings.hard_limit_max.as_secs_f64(),
         }

@@ -114,6 +114,7 @@ impl Session {
         language: Language,
     ) -> impl Future<Output = Result<Vec<Variable>>> + Send + use<> {
         let registry = self.manager.registry();
+        let language = registry.context.services.kernel_of(language);
         let found = registry.sessions(Some(&self.name));
         let open = found.iter().find(|core| !core.is_closing());
         let asked = (registry.context.services.launcher(language)).and_then(|_| {

@@ -111,6 +111,7 @@ impl Job {
             let mut request = CellRequest::new(
                 record.turn,
                 record.run_id.clone(),
+                record.written_in,
                 self.code.clone(),
                 record.takes_stdin,
                 sink.clone(),

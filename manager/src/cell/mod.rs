@@ -26,5 +26,5 @@ pub(crate) use machine::Input;
 pub(crate) use notices::{NoticePublisher, Notices, wake_status};
 pub use question::InstallApprover;
 pub(crate) use record::{Record, Reply};
-pub use services::Launchers;
 pub(crate) use services::Services;
+pub use services::{Aliases, Launchers};

@@ -45,7 +45,9 @@ pub(crate) struct Record {
     pub session_name: String,
     pub cell_id: String,
     pub run_id: String,
+    /// That of its kernel.
     pub language: Language,
+    pub written_in: Language,
     pub turn: Turn,
     pub resets: bool,
     pub takes_stdin: bool,
@@ -144,7 +146,8 @@ impl Record {
             session_name: cell.session.clone(),
             cell_id: cell.cell_id.clone(),
             run_id: cell.run_id.clone(),
-            language: cell.language,
+            language: services.kernel_of(cell.language),
+            written_in: cell.language,
             turn: Turn(0),
             resets: false,
             takes_stdin: false,
@@ -247,7 +250,7 @@ impl Record {
         self.emit(|cell_id, run_id| EventKind::CellStart {
             cell_id,
             run_id,
-            language: self.language,
+            language: self.written_in,
             summary: summary.clone(),
         });
     }
@@ -485,7 +488,7 @@ impl Record {
                 .summary
                 .clone()
                 .unwrap_or_else(|| self.cell_id.clone()),
-            language: self.language,
+            language: self.written_in,
             started_at_ms: shown.started_at_ms,
         }
     }

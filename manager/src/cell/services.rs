@@ -20,9 +20,13 @@ use crate::{Error, Result};
 /// What starts the kernels of each language.
 pub type Launchers = BTreeMap<Language, Arc<dyn Launcher>>;
 
+/// The languages whose cells run in the kernel of another, each with that other.
+pub type Aliases = BTreeMap<Language, Language>;
+
 pub(crate) struct Services {
     pub runtime: Handle,
     pub launchers: Launchers,
+    pub aliases: Aliases,
     /// Folders that no cell may reach.
     pub hidden: Vec<PathBuf>,
     pub event_bus: Arc<EventBus>,
@@ -36,8 +40,16 @@ pub(crate) struct Services {
 }
 
 impl Services {
+    /// The language under which a session keeps the kernel for these cells.
+    pub fn kernel_of(&self, language: Language) -> Language {
+        *self.aliases.get(&language).unwrap_or(&language)
+    }
+
     pub fn launcher(&self, language: Language) -> Result<&dyn Launcher> {
-        let launcher = self.launchers.get(&language).map(Arc::as_ref);
+        let launcher = self
+            .launchers
+            .get(&self.kernel_of(language))
+            .map(Arc::as_ref);
         launcher.ok_or_else(|| {
             Error::unavailable(format!(
                 "This manager has no {} kernel. info lists its languages.",
@@ -46,6 +58,7 @@ impl Services {
         })
     }
 
+    /// One for each kernel.
     pub fn languages(&self) -> impl Iterator<Item = Language> {
         self.launchers.keys().copied()
     }

@@ -160,7 +160,7 @@ impl SessionCore {
             )));
         }
         let mut cells = self.cells.lock();
-        let is_first = cells.make_way_for(&run)?;
+        let is_first = cells.make_way_for(&run, self.services.kernel_of(run.language))?;
         let (run_id, count) = self.services.run_ids.issue();
         let limits = Limits::new(&run, &self.settings);
         let mut cell = Cell::accepted(&self.name, run_id, &run);
@@ -277,13 +277,11 @@ impl Host for SessionCore {
             }));
             let launched = services.launcher(language)?.launch(spec).await;
             let mut kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
-            if let Some(code) = self
-                .settings
-                .setup
-                .as_ref()
-                .and_then(|it| it.get(&language))
-            {
-                setup::run(&mut *kernel, code, self.tools().list(&services.tools())).await?;
+            for (written_in, code) in self.settings.setup.iter().flatten() {
+                if services.kernel_of(*written_in) == language {
+                    let tools = self.tools().list(&services.tools());
+                    setup::run(&mut *kernel, *written_in, code, tools).await?;
+                }
             }
             tracing::debug!(session = ?self.name, %language, "kernel started");
             Ok(kernel)
@@ -295,7 +293,7 @@ impl Host for SessionCore {
     }
 
     fn kernel_slot(&self, language: Language) -> &KernelSlot {
-        &self.kernel_slots[&language]
+        &self.kernel_slots[&self.services.kernel_of(language)]
     }
 
     fn tools(&self) -> Toolbox {
@@ -355,7 +353,7 @@ impl Cells {
     }
 
     /// Refuses a run that cannot join the line, else says whether it is the first in it.
-    fn make_way_for(&self, run: &Run) -> Result<bool> {
+    fn make_way_for(&self, run: &Run, kernel: Language) -> Result<bool> {
         if let Some(id) = &run.cell_id
             && self
                 .live
@@ -367,13 +365,13 @@ impl Cells {
             );
             return Err(Error::new(ErrorKind::CellIdInUse, message));
         }
-        let Some(first) = self.in_line(run.language).next() else {
+        let Some(first) = self.in_line(kernel).next() else {
             return Ok(true);
         };
         if first.with_shown(|cell| cell.state) == CellState::Detached {
             return Err(Error::busy(first.snapshot()));
         }
-        if self.in_line(run.language).count() > limits::QUEUED_CELLS {
+        if self.in_line(kernel).count() > limits::QUEUED_CELLS {
             return Err(Error::limit(format!(
                 "{} cells are already queued for this kernel. Wait for some of them first.",
                 limits::QUEUED_CELLS

@@ -4,7 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use cellkeep_kernel::{
-    BoxFuture, CellRequest, CellSink, Display, Ending, JsonText, Kernel, ToolInfo, Turn,
+    BoxFuture, CellRequest, CellSink, Display, Ending, JsonText, Kernel, Language, ToolInfo, Turn,
 };
 use parking_lot::Mutex;
 
@@ -20,12 +20,24 @@ struct SetupSink {
 }
 
 /// Dropping the future leaves the kernel fit only to be dropped.
-pub(super) async fn run(kernel: &mut dyn Kernel, code: &str, tools: Vec<ToolInfo>) -> Result<()> {
+pub(super) async fn run(
+    kernel: &mut dyn Kernel,
+    language: Language,
+    code: &str,
+    tools: Vec<ToolInfo>,
+) -> Result<()> {
     let bare = tools.iter().filter(|tool| tool.bare);
     let bare_tools = bare.map(|tool| tool.name.clone()).collect();
     let last_words = Mutex::default();
     let sink = Arc::new(SetupSink { tools, last_words });
-    let mut request = CellRequest::new(Turn(0), "setup".into(), code.into(), false, sink.clone());
+    let mut request = CellRequest::new(
+        Turn(0),
+        "setup".into(),
+        language,
+        code.into(),
+        false,
+        sink.clone(),
+    );
     request.bindings.bare_tools = bare_tools;
     let report = match kernel.run(request).await.ending {
         Ending::Completed { .. } => return Ok(()),

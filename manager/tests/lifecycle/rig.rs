@@ -96,6 +96,7 @@ impl Rig {
             state_dir: state.path().into(),
             hidden: Vec::new(),
             durable: false,
+            aliases: Default::default(),
             launchers: [Language::Python, Language::JavaScript]
                 .map(|language| (language, Arc::new(script.clone()) as _))
                 .into(),

@@ -23,7 +23,7 @@ pub struct Args {
     /// The cell's code; `-` reads it from standard input
     #[arg(allow_negative_numbers = true)]
     code: String,
-    /// py, js or bash
+    /// py, js, ts or bash
     #[arg(short, long, value_name = "LANG", default_value = "py")]
     language: Language,
     /// The session [default: the current folder's own]

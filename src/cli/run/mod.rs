@@ -199,11 +199,11 @@ async fn load(args: &Args) -> Result<Vec<Block>, Failure> {
         [] => vec!["-".into()],
         files => files.to_vec(),
     };
-    let reading = args.reading;
+    let reading = args.reading.clone();
     let loading = tokio::task::spawn_blocking(move || {
         files
             .iter()
-            .map(|file| input::load(file, reading))
+            .map(|file| input::load(file, &reading))
             .collect::<Result<Vec<_>, _>>()
     });
     let loaded = loading

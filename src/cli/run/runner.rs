@@ -115,9 +115,9 @@ impl Runner {
     }
 
     fn holds_up(&self, language: Language) -> bool {
-        self.live
-            .iter()
-            .any(|live| !live.is_detached() || live.block.language == language)
+        let kernel = |language| self.manager.kernel_of(language);
+        (self.live.iter())
+            .any(|live| !live.is_detached() || kernel(live.block.language) == kernel(language))
     }
 
     /// Reports one thing, or redraws the progress.

@@ -8,27 +8,27 @@ use oxc_span::Span;
 pub(super) const RUNTIME: &str = "__cellkeep";
 
 #[derive(Debug)]
-pub(super) struct Edit {
+pub(crate) struct Edit {
     span: Span,
     /// Holds no line break.
     text: String,
 }
 
 impl Edit {
-    pub(super) fn replace(span: Span, text: impl Into<String>) -> Self {
+    pub(crate) fn replace(span: Span, text: impl Into<String>) -> Self {
         Self {
             span,
             text: text.into(),
         }
     }
 
-    pub(super) fn insert(offset: u32, text: impl Into<String>) -> Self {
+    pub(crate) fn insert(offset: u32, text: impl Into<String>) -> Self {
         Self::replace(Span::empty(offset), text)
     }
 }
 
 /// Applies edits that do not overlap. Insertions at one offset keep their order.
-pub(super) fn apply<'a>(code: &'a str, mut edits: Vec<&Edit>) -> Cow<'a, str> {
+pub(crate) fn apply<'a>(code: &'a str, mut edits: Vec<&Edit>) -> Cow<'a, str> {
     if edits.is_empty() {
         return Cow::Borrowed(code);
     }

@@ -7,10 +7,10 @@
 //!
 //! Parsing needs up to 48 MiB of stack.
 
-mod edits;
+pub(crate) mod edits;
 mod imports;
 mod nesting;
-mod outline;
+pub(crate) mod outline;
 mod statements;
 mod syntax_error;
 #[cfg(test)]
@@ -25,10 +25,10 @@ use oxc_span::{SourceType, Span};
 use serde::Deserialize;
 
 use self::edits::{Edit, RUNTIME};
+pub(crate) use self::nesting::{Syntax, TOO_DEEP};
 use self::outline::Outline;
 use self::statements::Plan;
-use self::syntax_error::Fault;
-pub(crate) use self::syntax_error::SyntaxError;
+pub(crate) use self::syntax_error::{Fault, SyntaxError};
 
 /// Source this short cannot nest deeply enough to matter, so it is parsed as it is.
 const SHORT_SOURCE: usize = 1024;
@@ -93,9 +93,11 @@ impl<'a> ParsedCell<'a> {
 
 pub(crate) fn parse(code: &str) -> Result<ParsedCell<'_>, SyntaxError> {
     let plan = if needs_no_outline(code) {
-        plan(code, code, || outline::of(code).ok()?.last_braces)
+        plan(code, code, || {
+            outline::of(code, Syntax::JavaScript).ok()?.last_braces
+        })
     } else {
-        outline::of(code)
+        outline::of(code, Syntax::JavaScript)
             .and_then(|Outline { text, last_braces }| plan(code, &text, || last_braces))
     };
     plan.map(|plan| ParsedCell { code, plan })
@@ -108,10 +110,10 @@ pub(crate) fn parse(code: &str) -> Result<ParsedCell<'_>, SyntaxError> {
 pub(crate) fn with_program<T>(code: &str, look: impl FnOnce(&Program<'_>) -> T) -> Option<T> {
     let text = match needs_no_outline(code) {
         true => Cow::Borrowed(code),
-        false => Cow::Owned(outline::of(code).ok()?.text),
+        false => Cow::Owned(outline::of(code, Syntax::JavaScript).ok()?.text),
     };
     let arena = Allocator::default();
-    let program = parse_program(&arena, &text).ok()?;
+    let program = parse_program(&arena, &text, Syntax::JavaScript).ok()?;
     Some(look(&program))
 }
 
@@ -123,23 +125,8 @@ fn needs_no_outline(code: &str) -> bool {
 /// `text` is `code` or its outline. Both have the same offsets.
 fn plan(code: &str, text: &str, last_braces: impl FnOnce() -> Option<Span>) -> Result<Plan, Fault> {
     let arena = Allocator::default();
-    let (program, object) = match parse_program(&arena, text) {
-        Ok(program) => {
-            let object = final_block_as_object(&arena, text, &program);
-            (program, object)
-        }
-        Err(fault) => {
-            let Some(braces) = last_braces()
-                .filter(|span| is_object(&arena, span.source_text(text), Methods::Allowed))
-            else {
-                return Err(fault);
-            };
-            (
-                parse_program(&arena, &text[..braces.start as usize])?,
-                Some(braces),
-            )
-        }
-    };
+    let (program, object) = parse_cell(&arena, text, Syntax::JavaScript, last_braces)?;
+    let object = object.or_else(|| final_block_as_object(&arena, text, &program));
     let mut plan = Plan::of(code, &program)?;
     if let Some(braces) = object {
         plan.edits.extend([
@@ -150,16 +137,39 @@ fn plan(code: &str, text: &str, last_braces: impl FnOnce() -> Option<Span>) -> R
     Ok(plan)
 }
 
-fn parser<'a>(arena: &'a Allocator, text: &'a str) -> Parser<'a> {
+/// A final object literal that is no block is left out of the program, and its place is returned.
+pub(crate) fn parse_cell<'a>(
+    arena: &'a Allocator,
+    text: &'a str,
+    syntax: Syntax,
+    last_braces: impl FnOnce() -> Option<Span>,
+) -> Result<(Program<'a>, Option<Span>), Fault> {
+    let fault = match parse_program(arena, text, syntax) {
+        Ok(program) => return Ok((program, None)),
+        Err(fault) => fault,
+    };
+    let braces = last_braces()
+        .filter(|span| is_object(arena, span.source_text(text), syntax, Methods::Allowed))
+        .ok_or(fault)?;
+    let program = parse_program(arena, &text[..braces.start as usize], syntax)?;
+    Ok((program, Some(braces)))
+}
+
+pub(crate) fn parser<'a>(arena: &'a Allocator, text: &'a str, syntax: Syntax) -> Parser<'a> {
     let options = ParseOptions {
         allow_return_outside_function: true,
         ..ParseOptions::default()
     };
-    Parser::new(arena, text, SourceType::mjs()).with_options(options)
+    let kind = SourceType::mjs().with_typescript(syntax == Syntax::TypeScript);
+    Parser::new(arena, text, kind).with_options(options)
 }
 
-fn parse_program<'a>(arena: &'a Allocator, text: &'a str) -> Result<Program<'a>, Fault> {
-    let parsed = parser(arena, text).parse();
+fn parse_program<'a>(
+    arena: &'a Allocator,
+    text: &'a str,
+    syntax: Syntax,
+) -> Result<Program<'a>, Fault> {
+    let parsed = parser(arena, text, syntax).parse();
     let Some(error) = parsed.diagnostics.first() else {
         return Ok(parsed.program);
     };
@@ -170,9 +180,8 @@ fn parse_program<'a>(arena: &'a Allocator, text: &'a str) -> Result<Program<'a>,
         .or(error.labels.first());
     let offset = label.map_or(text.len(), |label| label.offset() as usize);
     let mut message = error.message.to_string();
-    if looks_like_a_type(text, offset) {
-        message
-            .push_str(". If this is TypeScript, leave out the types: cells are plain JavaScript");
+    if syntax == Syntax::JavaScript && looks_like_a_type(text, offset) {
+        message.push_str(". If this is TypeScript, run it with the language ts");
     }
     Err(Fault::new(message, offset))
 }
@@ -199,8 +208,14 @@ fn final_block_as_object(arena: &Allocator, text: &str, program: &Program<'_>) -
         return None;
     };
     let has_purpose = !block.body.is_empty() || statements.next().is_none();
-    (has_purpose && is_object(arena, block.span.source_text(text), Methods::Refused))
-        .then_some(block.span)
+    (has_purpose
+        && is_object(
+            arena,
+            block.span.source_text(text),
+            Syntax::JavaScript,
+            Methods::Refused,
+        ))
+    .then_some(block.span)
 }
 
 #[derive(PartialEq)]
@@ -210,8 +225,9 @@ enum Methods {
     Refused,
 }
 
-fn is_object(arena: &Allocator, braces: &str, methods: Methods) -> bool {
-    let Ok(Expression::ObjectExpression(object)) = parser(arena, braces).parse_expression() else {
+fn is_object(arena: &Allocator, braces: &str, syntax: Syntax, methods: Methods) -> bool {
+    let Ok(Expression::ObjectExpression(object)) = parser(arena, braces, syntax).parse_expression()
+    else {
         return false;
     };
     let is_method = |it: &ObjectPropertyKind<'_>| {

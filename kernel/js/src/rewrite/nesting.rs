@@ -3,6 +3,9 @@
 //! Every token is taken to open a level unless it is known not to, as operands and left-associative
 //! operators are. Levels close with their bracket, at a comma and at the end of a statement. So long
 //! flat code passes, and a form that nobody thought of is refused.
+//!
+//! In TypeScript `<` may open a level too, and the parser tries more forms that it may have to
+//! take back. Each such doubt multiplies the times that a token may be read.
 
 use oxc_span::Span;
 
@@ -12,6 +15,15 @@ pub(super) const MAX_DEPTH: usize = 2000;
 /// The parser reads what is in parentheses twice when it might be an arrow's parameters, at each
 /// level. This many tokens may be read again, on top of four times the source.
 const REREAD_ALLOWANCE: usize = 2_000_000;
+
+pub(crate) const TOO_DEEP: &str =
+    "The code is nested too deeply. Flatten it, or split it into several statements";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Syntax {
+    JavaScript,
+    TypeScript,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Bracket {
@@ -47,7 +59,7 @@ enum Word {
     Sequel,
 }
 
-fn classify(word: &str) -> Word {
+fn classify(word: &str, syntax: Syntax) -> Word {
     match word {
         "catch" | "else" | "extends" | "finally" | "in" | "instanceof" => Word::Sequel,
         "await" | "break" | "case" | "class" | "const" | "continue" | "default" | "delete"
@@ -57,12 +69,18 @@ fn classify(word: &str) -> Word {
         }
         "abstract" | "as" | "async" | "declare" | "implements" | "interface" | "let" | "module"
         | "namespace" | "of" | "satisfies" | "type" | "using" => Word::Modifier,
+        "accessor" | "asserts" | "infer" | "is" | "keyof" | "out" | "override" | "private"
+        | "protected" | "public" | "readonly" | "static" | "unique"
+            if syntax == Syntax::TypeScript =>
+        {
+            Word::Modifier
+        }
         _ => Word::Name,
     }
 }
 
 pub(super) fn is_keyword(word: &str) -> bool {
-    classify(word) != Word::Name
+    classify(word, Syntax::TypeScript) != Word::Name
 }
 
 /// The inside of one bracket, or the top level.
@@ -74,9 +92,40 @@ struct Frame {
     comma_depth: Option<usize>,
     /// How many `do`s still wait for their `while`.
     open_dos: usize,
+    /// How many times the parser may read the bracket, for the doubts around it.
+    readings: usize,
+    doubts: Doubts,
+}
+
+/// What a statement of TypeScript has begun, and the parser may read again as something else.
+#[derive(Default)]
+struct Doubts {
+    /// Each `<` without its `>` may be type arguments or a comparison.
+    angles: usize,
+    /// Each `infer`, and each `=>` that may be a branch of a conditional.
+    others: usize,
+    has_question_mark: bool,
+}
+
+impl Frame {
+    fn new(bracket: Bracket, base: usize, readings: usize) -> Self {
+        Self {
+            bracket,
+            base,
+            comma_depth: None,
+            open_dos: 0,
+            readings,
+            doubts: Doubts::default(),
+        }
+    }
+
+    fn readings_here(&self) -> usize {
+        (self.readings).saturating_mul(1 + self.doubts.angles + self.doubts.others)
+    }
 }
 
 pub(super) struct Nesting<'a> {
+    syntax: Syntax,
     frame: Frame,
     /// The enclosing frames, each with the depth at which its bracket opened.
     outer: Vec<(Frame, usize)>,
@@ -93,14 +142,10 @@ pub(super) struct Nesting<'a> {
 }
 
 impl<'a> Nesting<'a> {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(syntax: Syntax) -> Self {
         Self {
-            frame: Frame {
-                bracket: Bracket::Block,
-                base: 0,
-                comma_depth: None,
-                open_dos: 0,
-            },
+            syntax,
+            frame: Frame::new(Bracket::Block, 0, 1),
             outer: Vec::new(),
             depth: 0,
             after: After::Statement,
@@ -116,9 +161,7 @@ impl<'a> Nesting<'a> {
 
     pub(super) fn check(&self) -> Result<(), &'static str> {
         if self.depth > MAX_DEPTH || self.reread > REREAD_ALLOWANCE + 4 * self.tokens {
-            return Err(
-                "The code is nested too deeply. Flatten it, or split it into several statements",
-            );
+            return Err(TOO_DEEP);
         }
         Ok(())
     }
@@ -139,17 +182,19 @@ impl<'a> Nesting<'a> {
         if self.after == After::Dot {
             return self.advance(After::Operand, "");
         }
-        let kind = classify(word);
-        let is_infix = matches!(word, "as" | "implements" | "of" | "satisfies");
+        let kind = classify(word, self.syntax);
+        let is_infix = kind == Word::Modifier
+            && matches!(word, "as" | "implements" | "is" | "of" | "satisfies");
+        // In a type, even a keyword can be a name.
+        let is_next_case = word == "case" && self.last == ":" && !self.has_types();
         if self.may_have_ended() && word == "while" && self.frame.open_dos > 0 {
             self.frame.open_dos -= 1;
-        } else if (word == "case" && self.last == ":")
-            || (self.may_have_ended() && kind != Word::Sequel && !is_infix)
-        {
+        } else if is_next_case || (self.may_have_ended() && kind != Word::Sequel && !is_infix) {
             self.end_statement();
         }
         match word {
             "do" => self.frame.open_dos += 1,
+            "infer" if self.has_types() => self.frame.doubts.others += 1,
             // Each brings levels of its own that a comma does not close.
             "else" | "extends" | "implements" => self.frame.comma_depth = None,
             _ => {}
@@ -195,7 +240,11 @@ impl<'a> Nesting<'a> {
     pub(super) fn operator(&mut self, operator: &'a str) {
         self.end_after_semicolon();
         let follows_operand = !self.expects_operand();
+        if self.has_types() {
+            self.operator_among_types(operator);
+        }
         let after = match operator {
+            "!" if self.has_types() && follows_operand && !self.on_new_line => self.after,
             ";" => After::Statement,
             "." | "?." => After::Dot,
             "++" | "--" if follows_operand && !self.on_new_line => After::Operand,
@@ -217,6 +266,29 @@ impl<'a> Nesting<'a> {
         let braces_end = self.braces_end.filter(|_| operator == ";");
         self.advance(after, operator);
         self.braces_end = braces_end;
+    }
+
+    fn has_types(&self) -> bool {
+        self.syntax == Syntax::TypeScript
+    }
+
+    fn operator_among_types(&mut self, operator: &str) {
+        let doubts = &mut self.frame.doubts;
+        match operator {
+            "<" | "<<" => {
+                doubts.angles += operator.len();
+                self.depth += operator.len();
+                self.frame.comma_depth = None;
+            }
+            ">" | ">>" | ">>>" => doubts.angles = doubts.angles.saturating_sub(operator.len()),
+            // No type goes on past these.
+            "&&" | "||" => doubts.angles = 0,
+            "?" => doubts.has_question_mark = true,
+            "=>" => doubts.others += usize::from(doubts.has_question_mark),
+            // Dotted names of namespaces and types are read by recursion, and so is `!T`.
+            "." | "!" => self.depth += 1,
+            _ => {}
+        }
     }
 
     pub(super) fn open(&mut self, character: char, offset: u32) {
@@ -266,19 +338,24 @@ impl<'a> Nesting<'a> {
     }
 
     fn enter(&mut self, bracket: Bracket) {
-        let frame = Frame {
-            bracket,
-            base: self.depth + 1,
-            comma_depth: None,
-            open_dos: 0,
-        };
+        // In a type, `({` and `([` are first tried as a parameter's pattern.
+        let may_be_pattern = self.has_types()
+            && self.frame.bracket == Bracket::Group
+            && bracket != Bracket::Group
+            && (self.last == "(" || is_keyword(self.last));
+        let readings = (self.frame.readings_here()).saturating_mul(1 + usize::from(may_be_pattern));
+        let frame = Frame::new(bracket, self.depth + 1, readings);
         self.outer
             .push((std::mem::replace(&mut self.frame, frame), self.depth));
         self.depth += 1;
         self.open_groups += usize::from(bracket == Bracket::Group);
         self.advance(
             After::Operator,
-            if bracket == Bracket::Block { "{" } else { "" },
+            match bracket {
+                Bracket::Block => "{",
+                Bracket::Group => "(",
+                _ => "",
+            },
         );
     }
 
@@ -297,6 +374,7 @@ impl<'a> Nesting<'a> {
         self.depth = self.frame.base;
         self.frame.comma_depth = None;
         self.frame.open_dos = 0;
+        self.frame.doubts = Doubts::default();
     }
 
     fn advance(&mut self, after: After, last: &'a str) {
@@ -305,6 +383,7 @@ impl<'a> Nesting<'a> {
         self.on_new_line = false;
         self.braces_end = None;
         self.tokens += 1;
-        self.reread += self.open_groups;
+        let readings = (self.frame.readings_here()).saturating_mul(1 + self.open_groups);
+        self.reread = self.reread.saturating_add(readings - 1);
     }
 }

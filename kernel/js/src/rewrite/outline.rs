@@ -9,14 +9,14 @@ use oxc_span::Span;
 use oxc_syntax::identifier::{is_identifier_part, is_irregular_whitespace};
 use oxc_syntax::line_terminator::is_line_terminator;
 
-use super::nesting::{Bracket, Nesting, is_keyword};
+use super::nesting::{Bracket, Nesting, Syntax, is_keyword};
 use super::syntax_error::Fault;
 
-pub(super) struct Outline {
+pub(crate) struct Outline {
     /// Has the offsets of the source. It ends early at a literal that never closes.
-    pub(super) text: String,
+    pub(crate) text: String,
     /// The braces that end the source, if they stand where a statement could start.
-    pub(super) last_braces: Option<Span>,
+    pub(crate) last_braces: Option<Span>,
 }
 
 /// Operators that must not be read as shorter ones, longest first.
@@ -25,11 +25,11 @@ const LONG_OPERATORS: [&str; 18] = [
     "++", "--", "**",
 ];
 
-pub(super) fn of(code: &str) -> Result<Outline, Fault> {
+pub(crate) fn of(code: &str, syntax: Syntax) -> Result<Outline, Fault> {
     let mut scanner = Scanner {
         code,
         text: String::with_capacity(code.len()),
-        nesting: Nesting::new(),
+        nesting: Nesting::new(syntax),
     };
     if code.starts_with("#!") {
         scanner.copy(2);

@@ -12,20 +12,20 @@ pub(crate) struct SyntaxError {
 
 /// A [`SyntaxError`] at a byte offset.
 #[derive(Debug)]
-pub(super) struct Fault {
+pub(crate) struct Fault {
     message: String,
     offset: usize,
 }
 
 impl Fault {
-    pub(super) fn new(message: impl Into<String>, offset: usize) -> Self {
+    pub(crate) fn new(message: impl Into<String>, offset: usize) -> Self {
         Self {
             message: message.into(),
             offset,
         }
     }
 
-    pub(super) fn locate(self, code: &str) -> SyntaxError {
+    pub(crate) fn locate(self, code: &str) -> SyntaxError {
         // An early end of input is shown on the last line that has text.
         let before = &code[..code.floor_char_boundary(self.offset.min(code.trim_end().len()))];
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);

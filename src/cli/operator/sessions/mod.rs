@@ -34,7 +34,7 @@ pub enum Command {
     /// Without -s it takes the current folder's session.
     #[command(after_help = EXITS)]
     Vars {
-        /// py, js or bash
+        /// py, js, ts or bash
         #[arg(short, long, value_name = "LANG", default_value = "py")]
         language: Language,
         #[command(flatten)]

@@ -27,6 +27,8 @@ pub enum Kind {
     Py,
     #[value(alias = "javascript")]
     Js,
+    #[value(alias = "typescript")]
+    Ts,
     #[value(alias = "sh", alias = "shell")]
     Bash,
     #[value(alias = "notebook")]
@@ -80,7 +82,7 @@ impl Block {
 }
 
 /// How to read the files.
-#[derive(Clone, Copy, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Reading {
     /// Read the input as this, whatever its name and content suggest
     #[arg(
@@ -91,13 +93,25 @@ pub struct Reading {
         ignore_case = true
     )]
     kind: Option<Kind>,
-    /// Run Markdown's bash, sh and shell blocks too
+    /// Run Markdown's blocks in these languages too, such as ts or bash
+    #[arg(long, value_name = "LANGUAGE", value_delimiter = ',')]
+    fences: Vec<Language>,
+    /// The same as --fences bash
     #[arg(long)]
     shell: bool,
 }
 
+impl Reading {
+    /// Blocks in other languages are often only shown, so they run only if they are asked for.
+    fn runs_fence(&self, language: Language) -> bool {
+        matches!(language, Language::Python | Language::JavaScript)
+            || self.fences.contains(&language)
+            || self.shell && language == Language::Bash
+    }
+}
+
 /// The cells of a file, or of standard input for `-`. It blocks.
-pub fn load(path: &Path, Reading { kind, shell }: Reading) -> Result<Vec<Block>, String> {
+pub fn load(path: &Path, reading: &Reading) -> Result<Vec<Block>, String> {
     let is_stdin = path == "-";
     let name = if is_stdin {
         "stdin".into()
@@ -111,16 +125,17 @@ pub fn load(path: &Path, Reading { kind, shell }: Reading) -> Result<Vec<Block>,
     };
     let bytes = bytes.map_err(|error| format!("Cannot read {name}: {error}."))?;
     let text = decode(&name, &bytes)?;
-    let kind = kind
+    let kind = (reading.kind)
         .or_else(|| kind_by_name(path))
         .or_else(|| kind_by_content(&text));
     let kind = kind.or(path.extension().is_none().then_some(Kind::Py)).ok_or_else(|| {
-        format!("{name} is not Markdown, Python, JavaScript, bash or a notebook by its name. If it is one, add --as md, py, js, bash or ipynb.")
+        format!("{name} is not Markdown, Python, JavaScript, TypeScript, bash or a notebook by its name. If it is one, add --as md, py, js, ts, bash or ipynb.")
     })?;
     let mut blocks = match kind {
-        Kind::Md => markdown::parse(&name, &text, |language| shell || language != Language::Bash),
+        Kind::Md => markdown::parse(&name, &text, |language| reading.runs_fence(language)),
         Kind::Py => script::parse(&name, &text, Language::Python),
         Kind::Js => script::parse(&name, &text, Language::JavaScript),
+        Kind::Ts => script::parse(&name, &text, Language::TypeScript),
         // A here-document can hold any line, so no marker splits a shell script.
         Kind::Bash => Ok(vec![Block::new(
             format!("{name}:1"),
@@ -142,7 +157,7 @@ pub fn load(path: &Path, Reading { kind, shell }: Reading) -> Result<Vec<Block>,
     }
     if blocks.is_empty() {
         let advice = if kind == Kind::Md {
-            " A cell is a fenced block labelled py or js, or with --shell bash."
+            " A cell is a fenced block labelled py or js, or in a language that --fences names."
         } else {
             ""
         };
@@ -192,6 +207,7 @@ fn kind_by_name(path: &Path) -> Option<Kind> {
         "md" | "markdown" | "mdx" | "qmd" | "rmd" => Some(Kind::Md),
         "py" | "pyw" | "ipy" => Some(Kind::Py),
         "js" | "mjs" | "cjs" => Some(Kind::Js),
+        "ts" | "mts" | "cts" => Some(Kind::Ts),
         "sh" | "bash" => Some(Kind::Bash),
         "ipynb" => Some(Kind::Ipynb),
         _ => None,
@@ -234,6 +250,7 @@ fn language_named(label: &str) -> Option<Language> {
     match label.to_ascii_lowercase().as_str() {
         "py" | "py3" | "python" | "python3" | "ipython" | "ipython3" => Some(Language::Python),
         "js" | "javascript" | "mjs" | "cjs" | "node" | "nodejs" => Some(Language::JavaScript),
+        "ts" | "typescript" | "mts" | "cts" => Some(Language::TypeScript),
         "bash" | "sh" | "shell" => Some(Language::Bash),
         _ => None,
     }

@@ -83,7 +83,7 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Block>, String> {
         .find(|name| !name.is_empty());
     let language = match named {
         Some(named) => language_named(named).ok_or_else(|| {
-            format!("{name} is a notebook in {named:.40}, and only Python, JavaScript and bash run here.")
+            format!("{name} is a notebook in {named:.40}, and only Python, JavaScript, TypeScript and bash run here.")
         })?,
         None => metadata["kernelspec"]["name"]
             .as_str()

@@ -1,10 +1,11 @@
 //! An overflow here aborts the test process, as it would the manager.
 
 use super::super::nesting::MAX_DEPTH;
+use super::super::{Syntax, outline};
 use super::{on_promised_stack, parse};
 
 /// What opens a level, and what closes it.
-const NESTS: [(&str, &str); 40] = [
+pub(super) const NESTS: [(&str, &str); 40] = [
     ("(", ")"),
     ("[", "]"),
     ("{", "}"),
@@ -48,7 +49,7 @@ const NESTS: [(&str, &str); 40] = [
     ("(a\n<!--)\n,", ")"),
 ];
 
-fn nested((open, close): (&str, &str), depth: usize) -> String {
+pub(super) fn nested((open, close): (&str, &str), depth: usize) -> String {
     format!("{}a{}", open.repeat(depth), close.repeat(depth))
 }
 
@@ -70,8 +71,9 @@ fn the_deepest_source_that_passes_fits_the_stack() {
     on_promised_stack(|| {
         for nest in NESTS {
             let depths: Vec<usize> = (0..=MAX_DEPTH + 1).collect();
-            let passing = depths
-                .partition_point(|&depth| super::super::outline::of(&nested(nest, depth)).is_ok());
+            let passing = depths.partition_point(|&depth| {
+                outline::of(&nested(nest, depth), Syntax::JavaScript).is_ok()
+            });
             assert!(passing > 200, "{nest:?} is refused at {passing}");
             let _ = parse(&nested(nest, passing - 1));
         }

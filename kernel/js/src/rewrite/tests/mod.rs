@@ -1,5 +1,6 @@
 mod depth;
 mod fuzz;
+mod typescript;
 
 use super::{SyntaxError, parse};
 
