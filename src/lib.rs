@@ -21,7 +21,7 @@ pub use cellkeep_kernel::{
     Variable, Verdict,
 };
 pub use cellkeep_manager::{
-    Cause, Cell, CellHandle, CellState, Error, ErrorKind, Event, EventKind, FileEntry, FileKind,
+    Cause, Cell, CellHandle, CellState, CopyFiles, Forked, Restored, Undone, Error, ErrorKind, Event, EventKind, FileEntry, FileKind,
     FilePiece, Info, KernelInfo, Manager, NetworkMax, Notice, NoticeQuery, OnTimeout, OutputPage,
     Packages, PendingRun, Result, Run, Sandbox, Session, SessionFiles, SessionInfo, SessionUsage,
     Settings, Status, StatusItem, Streams, Subscription, Tool, ToolCall, ToolCallRecord, Truncated,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cellkeep_kernel::{Language, Policy};
@@ -50,7 +51,7 @@ pub struct Access {
     pub hosts: Vec<HostRule>,
     pub secrets: Vec<Secret>,
     /// Only a session with secrets has one.
-    pub authority: Option<Authority>,
+    pub authority: Option<Arc<Authority>>,
     /// The proxy's password, since other users can reach a port of the host's loopback.
     pub token: String,
     pub connections: Semaphore,
@@ -72,17 +73,30 @@ impl Access {
         report: Box<dyn Fn(Attempt) + Send + Sync>,
     ) -> Result<Self, String> {
         hosts.extend(secrets.iter().flat_map(|secret| secret.hosts.clone()));
-        let authority = (!secrets.is_empty()).then(Authority::new).transpose();
+        let authority = (!secrets.is_empty()).then(|| Authority::new().map(Arc::new));
         Ok(Self {
             policy,
             hosts,
             secrets,
-            authority: authority
+            authority: (authority.transpose())
                 .map_err(|error| format!("No certificate could be made: {error}."))?,
             token: random_token(),
             connections: Semaphore::new(CONNECTIONS),
             report,
         })
+    }
+
+    /// A copy of a kernel remembers its original's stand-ins, password and authority.
+    pub fn for_copy(&self, policy: Policy, report: Box<dyn Fn(Attempt) + Send + Sync>) -> Self {
+        Self {
+            policy,
+            hosts: self.hosts.clone(),
+            secrets: self.secrets.clone(),
+            authority: self.authority.clone(),
+            token: self.token.clone(),
+            connections: Semaphore::new(CONNECTIONS),
+            report,
+        }
     }
 
     /// Whether cells have the host's whole network anyway.

@@ -23,7 +23,7 @@ use cellkeep_sandbox::Files;
 use futures::{StreamExt, TryStreamExt};
 pub use hosts::HostRule;
 use http_body_util::BodyExt;
-pub use packages::Relay;
+pub use packages::{Approve, Relay};
 pub use secrets::Secret;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
@@ -71,7 +71,7 @@ impl KernelGateway {
 
     fn proxy_environment(&self, port: u16) -> Result<Vec<(String, String)>, String> {
         let access = &self.access;
-        let bundle = tls::bundle(access.authority.as_ref());
+        let bundle = tls::bundle(access.authority.as_deref());
         let name = format!(".{}-certificates.pem", self.language);
         let path =
             Files::new(&access.policy).write(access.policy.scratch.join(name), bundle.as_bytes());

@@ -9,6 +9,7 @@ use crate::replacer::Replacer;
 use crate::tls::random_token;
 
 /// It has no `Debug`, so that no log can show it.
+#[derive(Clone)]
 pub struct Secret {
     pub name: String,
     pub stand_in: String,

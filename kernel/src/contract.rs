@@ -51,6 +51,9 @@ pub struct KernelSpec {
     pub gateway: Option<Arc<dyn Gateway>>,
     #[doc(hidden)]
     pub installs: Installs,
+    /// Tells sessions apart. A copy that wakes in another home is shut off from its relatives.
+    #[doc(hidden)]
+    pub home: u64,
 }
 
 /// What becomes of `pip install` and its like in a kernel.
@@ -78,6 +81,7 @@ impl KernelSpec {
             splits_streams: false,
             gateway: None,
             installs: Installs::Unmanaged,
+            home: 0,
         }
     }
 
@@ -144,8 +148,33 @@ pub trait Kernel: Send {
         Box::pin(async { Ok(0) })
     }
 
+    /// A sleeping copy of the kernel as it was after its last settled cell, even while another runs.
+    /// The error says why none can be made.
+    #[doc(hidden)]
+    fn copy(&mut self) -> BoxFuture<'static, Result<Copied, String>> {
+        Box::pin(async { Err("this kind of kernel cannot be copied".into()) })
+    }
+
+    /// Makes a sleeping copy fit to run cells, and says what it lacks. It starts at once, polled or
+    /// not, and a second call gives the first one's answer.
+    #[doc(hidden)]
+    fn wake(&mut self, _spec: KernelSpec) -> BoxFuture<'static, Result<Option<String>, String>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// Resolves once every process and thread of this kernel is gone.
     fn shutdown(self: Box<Self>) -> BoxFuture<'static, ()>;
+}
+
+/// A copy of a kernel. Until it is woken it runs nothing, and can only be copied or shut down.
+pub struct Copied {
+    pub kernel: Box<dyn Kernel>,
+    /// What it is already known to lack.
+    pub note: Option<String>,
+    /// The [`KernelSpec::home`] in which its original ran.
+    pub home: u64,
+    /// How often it and its ancestors have changed homes, where each change uses something up.
+    pub depth: u32,
 }
 
 /// Tells a kernel's cells apart; it rises with each one.

@@ -20,8 +20,8 @@ mod results;
 
 #[cfg(feature = "async")]
 pub use contract::{
-    CellRequest, CellSink, Census, Installs, Kernel, KernelSpec, LaunchError, Launcher, ToolInfo,
-    Turn, Usage,
+    CellRequest, CellSink, Census, Copied, Installs, Kernel, KernelSpec, LaunchError, Launcher,
+    ToolInfo, Turn, Usage,
 };
 pub use data::{Bindings, Data, Variable};
 pub use display::{Display, are_displays_kept_as_text, keep_displays_as_text};
@@ -34,5 +34,5 @@ pub use interrupt::{InterruptHandle, InterruptResolver, KILL_PATIENCE};
 pub use json::JsonText;
 pub use language::Language;
 pub use level::Level;
-pub use policy::Policy;
+pub use policy::{OwnFiles, Policy};
 pub use results::{CellError, Ending, KernelState, Outcome, Verdict};

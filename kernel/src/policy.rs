@@ -1,6 +1,8 @@
 //! What one kernel may reach.
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,25 @@ pub struct Policy {
     pub max_processes: u32,
     /// The most that the scratch folder may hold.
     pub temp_mb: u64,
+    /// Without it, the writable paths are the host's.
+    #[serde(skip)]
+    pub own_files: Option<Arc<OwnFiles>>,
+}
+
+/// A file tree like the host's, in which each writable path has an overlay that takes its changes.
+#[derive(Debug)]
+pub struct OwnFiles {
+    /// The host's folder that holds the changes.
+    pub changes: PathBuf,
+    pub root: OwnedFd,
+    /// The user and the mount namespace in which the overlays are mounted.
+    pub namespaces: [OwnedFd; 2],
+}
+
+impl PartialEq for OwnFiles {
+    fn eq(&self, other: &Self) -> bool {
+        self.changes == other.changes
+    }
 }
 
 /// A `real` path is absolute, and has no link on it.

@@ -1,5 +1,6 @@
 //! Refusals. A cell that raises is a result, not one of these.
 
+use cellkeep_kernel::Language;
 use serde::{Deserialize, Serialize};
 
 use crate::Cell;
@@ -85,10 +86,16 @@ impl Error {
         Self::new(ErrorKind::Limit, message)
     }
 
+    pub(crate) fn no_copy(language: Language, why: &str) -> Self {
+        let language = language.title();
+        Self::unavailable(format!("The {language} kernel cannot be copied: {why}."))
+    }
+
     pub(crate) fn busy(ahead: Cell) -> Self {
         let message = format!(
             "The {} kernel is busy with cell {id}, so this code did not run. \
-             Use wait or stop on cell {id}, then run it again.",
+             Use wait or stop on cell {id}, then run it again; \
+             or run it now with scratch, on a copy of the variables from before that cell.",
             ahead.language.title(),
             id = ahead.run_id,
         );

@@ -81,3 +81,12 @@ pub(crate) fn sweep(state_dir: &Path) {
         }
     }
 }
+
+/// A folder that is removed when this is dropped, which blocks.
+pub(crate) struct Temporary(pub PathBuf);
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        remove_tree(&self.0);
+    }
+}

@@ -28,7 +28,7 @@ mod view;
 mod wording;
 
 pub use api::{
-    CellHandle, FileEntry, FileKind, FilePiece, Manager, PendingRun, Session, SessionFiles, start,
+    CellHandle, FileEntry, FileKind, FilePiece, Forked, Manager, PendingRun, Restored, Session, SessionFiles, Undone, start,
 };
 pub use cell::{Aliases, InstallApprover, Launchers};
 pub use deep_json::parse_deep;
@@ -43,7 +43,7 @@ pub use reports::{
 pub use run::Run;
 pub use screen::screen;
 pub use settings::{
-    FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings, Streams,
+    CopyFiles, FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings, Streams,
     variable_for,
 };
 pub use store::{LOSSES_FILE, unwritten_seq};

@@ -5,6 +5,10 @@ pub const CODE_BYTES: usize = 4 * 1024 * 1024;
 /// The JSON of one run's inputs together.
 pub const INPUT_BYTES: usize = 12 * 1024 * 1024;
 pub const QUEUED_CELLS: usize = 64;
+/// Those of one session that are live.
+pub const SCRATCH_CELLS: usize = 64;
+/// Each generation of forks takes one of Landlock's 16 layers, and a scratch cell one more.
+pub const FORK_DEPTH: u32 = 12;
 pub const OPEN_SESSIONS: usize = 4096;
 pub const UNACKNOWLEDGED_NOTICES: usize = 1000;
 pub const ID_BYTES: usize = 256;

@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use crate::cell::{Aliases, Host, Launchers, NoticePublisher, Record, Reply, RunIds, Services};
 use crate::egress_log::EgressLog;
-use crate::folders::{self, ManagerFolder};
+use crate::folders::{self, ManagerFolder, Temporary};
 use crate::output::Spills;
-use crate::session::{Dormant, History, SessionContext, SessionCore};
+use crate::session::{Dormant, History, Home, Inheritance, Resident, SessionContext, SessionCore};
 use crate::settings::Resolved;
 use crate::store::{Lock, Recovered, Store, Write};
 use crate::tools::Toolbox;
@@ -55,6 +55,14 @@ struct Sessions {
 }
 
 impl Sessions {
+    fn check_is_free(&self, name: &str) -> Result<()> {
+        if self.open.contains_key(name) {
+            let message = format!("Session {name:?} is open. Close it first, or use another name.");
+            return Err(Error::new(ErrorKind::SessionConflict, message));
+        }
+        Ok(())
+    }
+
     fn check_not_draining(&self) -> Result<()> {
         if self.is_draining {
             return Err(Error::unavailable(
@@ -191,7 +199,7 @@ impl Registry {
                 );
                 return Err(Error::new(ErrorKind::SessionConflict, message));
             }
-            None => self.add(&mut sessions, name, settings, &own)?,
+            None => self.add(&mut sessions, name, settings, &own, None)?,
         };
         session.bind_tools(tools);
         Ok(session.settings_in_force())
@@ -203,6 +211,27 @@ impl Registry {
         let mut sessions = self.sessions.lock();
         sessions.check_not_draining()?;
         self.enter(&mut sessions, name)?.accept(run, reply)
+    }
+
+    pub fn check_name_is_free(&self, name: &str) -> Result<()> {
+        limits::check_id("The fork's name", name)?;
+        self.sessions.lock().check_is_free(name)
+    }
+
+    /// Opens a fork of `original`. It takes the place of a dormant session of that name.
+    pub fn add_fork(
+        self: &Arc<Self>,
+        name: &str,
+        original: &SessionCore,
+        inheritance: Inheritance,
+    ) -> Result<()> {
+        let mut sessions = self.sessions.lock();
+        sessions.check_is_free(name)?;
+        self.context.history.opened(name);
+        let (settings, own) = (original.settings.clone(), &original.own_settings);
+        let fork = self.add(&mut sessions, name, settings, own, Some(inheritance))?;
+        fork.bind_tools(original.tools());
+        Ok(())
     }
 
     pub fn find_or_open(self: &Arc<Self>, name: &str) -> Result<Arc<SessionCore>> {
@@ -228,7 +257,7 @@ impl Registry {
                         " The session was opened with that earlier; close it to start anew.";
                     error
                 })?;
-                self.add(sessions, name, settings, &own)
+                self.add(sessions, name, settings, &own, None)
             }
         }
     }
@@ -246,6 +275,7 @@ impl Registry {
         name: &str,
         settings: Resolved,
         own: &Settings,
+        inheritance: Option<Inheritance>,
     ) -> Result<Arc<SessionCore>> {
         limits::check_id("The session's name", name)?;
         sessions.check_not_draining()?;
@@ -259,9 +289,18 @@ impl Registry {
         }
         self.context.services.check_backlog()?;
         sessions.ever_opened += 1;
-        let scratch = folder.path.join(sessions.ever_opened.to_string());
-        let session = SessionCore::open(name, settings, own, scratch, self.context.clone())?;
         let services = &self.context.services;
+        let inheritance = match inheritance {
+            Some(inheritance) => inheritance,
+            None => {
+                let scratch = Temporary(folder.path.join(sessions.ever_opened.to_string()));
+                Inheritance {
+                    home: Home::new(&settings, scratch, Resident::new(name, services))?,
+                    copies: Default::default(),
+                }
+            }
+        };
+        let session = SessionCore::open(name, settings, own, inheritance, self.context.clone());
         services.save(|| Write::Session(name.to_owned(), Box::new(session.own_settings.clone())));
         sessions.unknown_settings.remove(name);
         services

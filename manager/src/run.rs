@@ -5,7 +5,7 @@ use std::time::Duration;
 use cellkeep_kernel::{Bindings, JsonText, Language};
 
 use crate::limits::{self, SUMMARY_CHARS};
-use crate::{Cell, CellState, Error, OnTimeout, Result, events, wording};
+use crate::{Cell, CellState, CopyFiles, Error, OnTimeout, Result, events, wording};
 
 /// Code to run, with its options. What is not set comes from the session's settings.
 #[derive(Debug, Clone)]
@@ -20,6 +20,7 @@ pub struct Run {
     pub(crate) hard_limit: Option<Duration>,
     pub(crate) reset: bool,
     pub(crate) stdin: bool,
+    pub(crate) scratch: Option<CopyFiles>,
     pub(crate) bindings: Bindings,
 }
 
@@ -36,6 +37,7 @@ impl Run {
             hard_limit: None,
             reset: false,
             stdin: false,
+            scratch: None,
             bindings: Bindings::default(),
         }
     }
@@ -99,6 +101,15 @@ impl Run {
     pub fn reset(self) -> Self {
         Self {
             reset: true,
+            ..self
+        }
+    }
+
+    /// Runs in a throw-away copy of the kernel, as it was after its last settled cell. Such a cell
+    /// never waits for another, and changes no variable.
+    pub fn scratch(self, files: CopyFiles) -> Self {
+        Self {
+            scratch: Some(files),
             ..self
         }
     }
@@ -181,6 +192,11 @@ impl Run {
         if self.hard_limit == Some(Duration::ZERO) {
             return Err(Error::invalid("hardLimit must be more than 0."));
         }
+        if self.reset && self.scratch.is_some() {
+            return Err(Error::invalid(
+                "A scratch cell leaves the kernel as it is, so it cannot reset; leave one out.",
+            ));
+        }
         if self.stdin && self.language.is_embedded() {
             return Err(Error::invalid(
                 "A JavaScript cell has no standard input; leave stdin out.",
@@ -236,6 +252,7 @@ impl Cell {
             kernel_replaced: None,
             no_checkpoint: None,
             queued: false,
+            scratch: run.scratch.is_some(),
             notice_seq: None,
             stack: None,
             usage: None,

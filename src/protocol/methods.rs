@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use cellkeep::{
-    Cell, CellHandle, Error, Event, JsonText, Manager, Notice, NoticeQuery, Result, Run, Session,
+    Cell, CellHandle, CopyFiles, Error, Event, JsonText, Manager, Notice, NoticeQuery, Result, Run, Session,
     Settings, Subscription, ToolInfo,
 };
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,13 @@ pub enum Begun {
 #[derive(Serialize)]
 struct Notices {
     notices: Vec<Notice>,
+}
+
+#[derive(Serialize)]
+struct Forked {
+    session: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -134,6 +141,17 @@ impl Methods {
             "session.list" if params.flag("usage")? => {
                 later((manager.sessions_with_usage()).map(|all| Ok(json!({ "sessions": all }))))
             }
+            "session.fork" => {
+                let (name, files) = (params.required::<String>("as")?, params.optional("files")?);
+                later(session.fork(&name, files.unwrap_or_default()).map_ok(|it| Forked {
+                    session: it.session.name().into(),
+                    note: it.note,
+                }))
+            }
+            "session.restore" => {
+                later(session.restore(&manager.session(params.required::<String>("from")?)))
+            }
+            "undo" => later(session.undo(params.required("language")?)),
             "session.sweep" => {
                 later((session.sweep()).map(|killed| Ok(json!({ "killed": killed? }))))
             }
@@ -163,8 +181,8 @@ impl Methods {
             }
             _ => {
                 let message = format!(
-                    "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, variables, \
-                     status, notices, ack, subscribe, session.open, session.list, session.sweep, session.close, \
+                    "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, variables, undo, \
+                     status, notices, ack, subscribe, session.open, session.list, session.fork, session.restore, session.sweep, session.close, \
                      file.write, file.read, file.list, file.remove, info, cancel, drain or shutdown."
                 );
                 return Err(Fault::invalid(UNKNOWN_METHOD, message));
@@ -235,6 +253,11 @@ fn run(params: &Params<'_>) -> Result<Run> {
     for (name, path) in pickles.unwrap_or_default() {
         run = run.pickled_input(name, path);
     }
+    let run = match (params.flag("scratch")?, params.optional("files")?) {
+        (true, files) => run.scratch(files.unwrap_or_default()),
+        (false, None | Some(CopyFiles::Shared)) => run,
+        (false, Some(_)) => return Err(Error::invalid("Only a scratch cell can have files of its own.")),
+    };
     let run = if params.flag("reset")? {
         run.reset()
     } else {

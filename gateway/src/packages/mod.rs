@@ -108,6 +108,14 @@ impl Relay {
         }
     }
 
+    /// A copy of a kernel remembers its original's addresses.
+    pub fn for_copy(&self, policy: Policy, approve: Approve) -> Self {
+        Self {
+            root: self.root.clone(),
+            ..Self::new(policy, self.user.python.clone(), approve)
+        }
+    }
+
     /// It blocks.
     pub(crate) fn environment(
         &self,

@@ -87,6 +87,10 @@ fn cannot_start(why: impl std::fmt::Display) -> LaunchError {
 struct BashDialect;
 
 impl Dialect for BashDialect {
+    fn for_copy(&self) -> Option<Box<dyn Dialect>> {
+        Some(Box::new(Self))
+    }
+
     /// Text is assigned as it is, and any other value as its JSON. The manager has checked the names.
     fn inline_bindings(&self, cell: &mut CellRequest) {
         let assign = |(name, json): &(String, JsonText)| {

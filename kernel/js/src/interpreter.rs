@@ -2,22 +2,23 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use cellkeep_kernel::{Bindings, CellRequest, Ending, KernelSpec, KernelState, Outcome, Verdict};
 use wasmtime::{Result, Store, Trap};
 
 use crate::callbacks::{self, interrupts, native_functions};
-use crate::engine::{self, AllocationFailed, Checkpoint, Owner};
+use crate::engine::{self, AllocationFailed, Owner};
 use crate::event_loop::{EventLoop, error_at};
 use crate::host::interrupt_state::{InterruptState, Killed};
 use crate::host::memory_limit::OutOfMemory;
 use crate::host::session::Session;
 use crate::host::{Cell, Handles, Host, Js};
 use crate::prelude::{self, Entries};
+use crate::saved::{Offer, Past, Saved, Shelf};
 use crate::threads::cell_control::CellControl;
 use crate::{requests, tool_calls, traceback};
 
+const ROLLBACK_IS_OFF: &str = "rollback is off";
 const KEPT: &str = "Variables are kept, with whatever the cell had changed. Its timers and \
                     pending promises were cancelled.";
 const ROLLED_BACK: &str = "so variables are as they were before it. Files that it wrote and tool \
@@ -41,7 +42,8 @@ pub(crate) struct Interpreter {
     /// `None` once the kernel is lost.
     store: Option<Store<Host>>,
     /// The state before the cell that runs or comes next, or why there is none.
-    saved: std::result::Result<Saved, String>,
+    saved: Offer,
+    shelf: Arc<Shelf>,
     is_saved_stale: bool,
     has_had_bare_tools: bool,
     rollback: bool,
@@ -52,35 +54,44 @@ pub(crate) struct Interpreter {
     verdict: Verdict,
 }
 
-struct Saved {
-    memory: Checkpoint,
-    handles: Handles,
-}
-
 impl Interpreter {
-    /// Also returns a gauge of the size of the instance's memory.
-    pub fn new(engine: Arc<Engine>, spec: KernelSpec) -> Result<(Self, Arc<AtomicU64>)> {
-        let mut store = engine.take_fresh()?;
-        let session = Session::new(spec);
+    /// Starts empty, or as a copy.
+    pub fn new(
+        engine: Arc<Engine>,
+        spec: KernelSpec,
+        original: Option<Arc<Saved>>,
+        shelf: Arc<Shelf>,
+    ) -> Result<Self> {
+        let mut session = Session::new(spec);
+        let past = original.as_ref().and_then(|saved| saved.past.clone());
         let mut interpreter = Self {
             engine,
             store: None,
-            saved: Err("rollback is off".to_owned()),
+            saved: Err(ROLLBACK_IS_OFF.to_owned()),
+            shelf,
             is_saved_stale: false,
-            has_had_bare_tools: false,
+            has_had_bare_tools: past.as_ref().is_some_and(|it| it.has_had_bare_tools),
             rollback: session.spec.rollback,
             rollback_max_mb: session.spec.rollback_max_mb,
             max_bytes: session.max_bytes(),
-            owner: Owner::default(),
+            owner: past.as_ref().map(|it| it.owner).unwrap_or_default(),
             verdict: Verdict::kept(),
         };
+        let mut store = match original.as_ref().zip(past) {
+            Some((saved, past)) => {
+                let mut host = Host::default();
+                (host.ended, host.sources, session.started) = (past.ended, past.sources, past.started);
+                interpreter.restore(saved, host)?
+            }
+            None => interpreter.engine.take_fresh()?,
+        };
         if interpreter.rollback {
-            interpreter.saved = interpreter.first_checkpoint();
+            interpreter.saved = original.map_or_else(|| interpreter.first_checkpoint().map(Arc::new), Ok);
         }
         store.data_mut().session = Some(session);
-        let memory_size = store.data().memory.size.clone();
+        interpreter.shelf.watch(store.data().memory.size.clone());
         interpreter.store = Some(store);
-        Ok((interpreter, memory_size))
+        Ok(interpreter)
     }
 
     fn memory_limit(&self) -> usize {
@@ -91,6 +102,7 @@ impl Interpreter {
         Ok(Saved {
             memory: (self.engine.first_checkpoint(self.memory_limit())).map_err(no_room)?,
             handles: Handles::default(),
+            past: None,
         })
     }
 
@@ -105,12 +117,27 @@ impl Interpreter {
         self.engine.trim_stack(Js::of(&mut store).memory_mut());
         if self.rollback {
             self.saved = self.checkpoint(&mut Js::of(&mut store));
+            self.shelf.put(self.saved.clone());
         }
         self.store = Some(store);
     }
 
-    fn checkpoint(&mut self, js: &mut Js<'_>) -> std::result::Result<Saved, String> {
-        let earlier = std::mem::replace(&mut self.saved, Err(String::new()));
+    /// Copies are made from a checkpoint, so one is taken for them even with rollback off.
+    pub fn offer_for_copies(&mut self) {
+        self.save();
+        let offer = match self.store.take() {
+            None => Err("the JavaScript engine crashed".into()),
+            Some(mut store) => {
+                let taken = (!self.rollback).then(|| self.checkpoint(&mut Js::of(&mut store)));
+                self.store = Some(store);
+                taken.unwrap_or_else(|| self.saved.clone())
+            }
+        };
+        self.shelf.put(offer);
+    }
+
+    fn checkpoint(&mut self, js: &mut Js<'_>) -> Offer {
+        let earlier = std::mem::replace(&mut self.saved, Err(ROLLBACK_IS_OFF.to_owned()));
         let held = js.heap().allocated_bytes() as u64;
         if held > self.rollback_max_mb.saturating_mul(1 << 20) {
             return Err(format!(
@@ -119,15 +146,32 @@ impl Interpreter {
                 self.rollback_max_mb
             ));
         }
-        let mut saved = earlier.or_else(|_| self.first_checkpoint())?;
+        let unshared = earlier.ok().and_then(Arc::into_inner);
+        let mut saved = unshared.map_or_else(|| self.first_checkpoint(), Ok)?;
         saved.memory.update(js.memory()).map_err(no_room)?;
-        saved.handles = js.host().handles.clone();
-        Ok(saved)
+        let host = js.host();
+        saved.handles = host.handles.clone();
+        saved.past = host.session.as_ref().map(|session| Past {
+            owner: self.owner,
+            ended: host.ended.clone(),
+            sources: host.sources.clone(),
+            started: session.started,
+            has_had_bare_tools: self.has_had_bare_tools,
+        });
+        Ok(Arc::new(saved))
     }
 
     /// `None` if the cell was stopped: [`Self::stop`] then gives the verdict.
     pub fn run(&mut self, request: CellRequest, control: Arc<CellControl>) -> Option<Outcome> {
         self.save();
+        let lack = |why: String| format!("the running cell has no checkpoint: {why}");
+        self.shelf.put(self.saved.clone().map_err(lack));
+        let outcome = self.run_saved(request, control);
+        self.shelf.clear();
+        outcome
+    }
+
+    fn run_saved(&mut self, request: CellRequest, control: Arc<CellControl>) -> Option<Outcome> {
         let Some(mut store) = self.store.take() else {
             let ending = Ending::KernelGone("the JavaScript engine crashed".to_owned());
             let verdict = self.verdict.clone();
@@ -261,20 +305,10 @@ impl Interpreter {
     }
 
     /// A trap leaves an instance half way through something, so a new one takes the checkpoint.
-    fn recover(&mut self, cause: &str, mut host: Host) -> Verdict {
-        let restored = self
-            .saved
-            .as_ref()
-            .map_err(String::clone)
-            .and_then(|saved| {
-                host.handles = saved.handles.clone();
-                host.memory.max_bytes = None;
-                let store = self.engine.instantiate(host, Some(&saved.memory));
-                let mut store = store.map_err(|error| format!("restoring it failed: {error}"))?;
-                // Requests have moved on since the checkpoint, and no body may go on with a gap.
-                cancel_ended_work(&mut store, |_, _| true).map_err(|error| error.to_string())?;
-                Ok(store)
-            });
+    fn recover(&mut self, cause: &str, host: Host) -> Verdict {
+        let restored = self.saved.clone().and_then(|saved| {
+            (self.restore(&saved, host)).map_err(|error| format!("restoring it failed: {error}"))
+        });
         match restored {
             Ok(store) => {
                 self.store = Some(store);
@@ -288,12 +322,22 @@ impl Interpreter {
         }
     }
 
+    fn restore(&self, saved: &Saved, mut host: Host) -> Result<Store<Host>> {
+        host.handles = saved.handles.clone();
+        host.memory.max_bytes = None;
+        let mut store = self.engine.instantiate(host, Some(&saved.memory))?;
+        // Requests have moved on since the checkpoint, and no body may go on with a gap.
+        cancel_ended_work(&mut store, |_, _| true)?;
+        Ok(store)
+    }
+
     /// Ends what the latest cell left running, whether it was interrupted or had just ended.
     pub fn stop(&mut self) -> Verdict {
         if let Some(store) = &mut self.store
             && self.verdict.state == KernelState::Kept
         {
             self.is_saved_stale = true;
+            self.shelf.clear();
             store.data_mut().ended.insert(self.owner);
             self.verdict.note.get_or_insert_with(|| KEPT.to_owned());
             if let Err(trap) = cancel_ended_work(store, Host::has_ended) {

@@ -3,18 +3,19 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    BoxFuture, CellError, CellRequest, Ending, InterruptHandle, InterruptResolver, Kernel,
+    BoxFuture, CellError, CellRequest, Copied, Ending, InterruptHandle, InterruptResolver, Kernel,
     KernelSpec, Outcome, Turn, Usage, Variable,
 };
-use futures::{FutureExt, future};
+use futures::FutureExt;
+use futures::future::{self, Either};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::interpreter::{self, Engine, Interpreter};
+use crate::saved::{Saved, Shelf};
 use crate::threads::cell_control::CellControl;
 use crate::threads::cpu_clock::{ThreadClock, thread_cpu};
 use crate::threads::pool;
@@ -26,13 +27,21 @@ pub(crate) struct JsKernel {
     mailbox: Arc<Mutex<Mailbox>>,
     latest: Option<(Turn, Arc<CellControl>)>,
     grace: Duration,
-    memory_size: Arc<AtomicU64>,
+    home: u64,
+    shelf: Arc<Shelf>,
+    /// The state of a copy that has no interpreter yet.
+    asleep: Option<Arc<Saved>>,
 }
 
 enum Command {
     Run(CellRequest, Unfinished, oneshot::Sender<Option<Outcome>>),
     Stop(InterruptResolver),
     Variables(oneshot::Sender<String>),
+    /// Answered through the shelf.
+    Offer,
+    Wake(Arc<Engine>, Box<KernelSpec>, Arc<Saved>, Arc<Shelf>),
+    /// Answered once the commands before it are done, with whether there is an interpreter.
+    Check(oneshot::Sender<bool>),
     /// Answered by being dropped.
     Close(oneshot::Sender<()>),
 }
@@ -60,19 +69,23 @@ struct Mailbox {
 
 impl JsKernel {
     pub fn new(engine: Arc<Engine>, spec: KernelSpec) -> wasmtime::Result<Self> {
-        let grace = spec.interrupt_grace.unwrap_or(DEFAULT_GRACE);
-        let (interpreter, memory_size) = Interpreter::new(engine.clone(), spec)?;
-        let mailbox = Mailbox {
-            interpreter: Some(Box::new(interpreter)),
-            ..Mailbox::default()
-        };
-        Ok(Self {
+        let mut kernel = Self::without_interpreter(engine.clone(), spec.home);
+        kernel.grace = spec.interrupt_grace.unwrap_or(DEFAULT_GRACE);
+        let interpreter = Interpreter::new(engine, spec, None, kernel.shelf.clone())?;
+        kernel.mailbox.lock().interpreter = Some(Box::new(interpreter));
+        Ok(kernel)
+    }
+
+    fn without_interpreter(engine: Arc<Engine>, home: u64) -> Self {
+        Self {
             engine,
-            mailbox: Arc::new(Mutex::new(mailbox)),
+            mailbox: Arc::default(),
             latest: None,
-            grace,
-            memory_size,
-        })
+            grace: DEFAULT_GRACE,
+            home,
+            shelf: Arc::default(),
+            asleep: None,
+        }
     }
 
     fn post(&self, command: Command) {
@@ -153,8 +166,14 @@ fn obey(command: Option<Command>, slot: &mut Option<Box<Interpreter>>) {
             // A trap leaves the instance half way through something.
             Err(_) => interpreter.lose_instance(),
         },
+        (Some(Command::Offer), Some(interpreter)) => interpreter.offer_for_copies(),
+        (Some(Command::Wake(engine, spec, saved, shelf)), _) => {
+            let woken = Interpreter::new(engine, *spec, Some(saved), shelf);
+            *slot = woken.ok().map(Box::new);
+        }
+        (Some(Command::Check(reply)), interpreter) => _ = reply.send(interpreter.is_some()),
         (None, Some(interpreter)) => interpreter.save(),
-        (Some(Command::Run(..) | Command::Variables(_)) | None, None) => {}
+        (Some(Command::Run(..) | Command::Variables(_) | Command::Offer) | None, None) => {}
     }
 }
 
@@ -210,9 +229,54 @@ impl Kernel for JsKernel {
     fn usage(&mut self) -> BoxFuture<'static, Usage> {
         let mailbox = self.mailbox.lock();
         let working = (mailbox.clock).and_then(|(clock, start)| clock.read()?.checked_sub(start));
-        let size = self.memory_size.load(Ordering::Relaxed);
+        let size = self.shelf.memory_size();
         let bytes = size.saturating_sub(self.engine.stack_bytes() as u64);
         future::ready(Usage::new(mailbox.cpu + working.unwrap_or_default(), bytes)).boxed()
+    }
+
+    fn copy(&mut self) -> BoxFuture<'static, Result<Copied, String>> {
+        let (offer, must_wait) = self.shelf.ask();
+        if must_wait {
+            self.post(Command::Offer);
+        }
+        let (mut copy, home) = (Self::without_interpreter(self.engine.clone(), self.home), self.home);
+        let (reply, lives) = oneshot::channel();
+        if must_wait {
+            self.post(Command::Check(reply));
+        }
+        Box::pin(async move {
+            // A kernel whose thread has failed would never offer anything.
+            let offer = match future::select(offer, lives).await {
+                Either::Left((offer, _)) => offer.ok(),
+                Either::Right((Ok(false), _)) => None,
+                Either::Right((_, offer)) => offer.await.ok(),
+            };
+            let saved = offer.ok_or("the kernel has ended")??;
+            copy.shelf.put(Ok(saved.clone()));
+            copy.asleep = Some(saved);
+            Ok(Copied {
+                kernel: Box::new(copy),
+                note: None,
+                home,
+                depth: 0,
+            })
+        })
+    }
+
+    fn wake(&mut self, spec: KernelSpec) -> BoxFuture<'static, Result<Option<String>, String>> {
+        if let Some(saved) = self.asleep.take() {
+            (self.home, self.grace) = (spec.home, spec.interrupt_grace.unwrap_or(DEFAULT_GRACE));
+            let (engine, shelf) = (self.engine.clone(), self.shelf.clone());
+            self.post(Command::Wake(engine, Box::new(spec), saved, shelf));
+        }
+        let (reply, lives) = oneshot::channel();
+        self.post(Command::Check(reply));
+        Box::pin(async {
+            match lives.await {
+                Ok(true) => Ok(None),
+                _ => Err("it needs a thread and 5 GiB of address space; see ulimit -u and -v".into()),
+            }
+        })
     }
 
     fn shutdown(mut self: Box<Self>) -> BoxFuture<'static, ()> {

@@ -5,7 +5,7 @@
 //!
 //! Each module imports only those before it in this order: `rewrite`, `typescript`, `engine`,
 //! `threads`, `host`, `prelude`, `tool_calls`, `requests`, `traceback`, `callbacks`,
-//! `event_loop`, `interpreter`, `kernel`.
+//! `event_loop`, `saved`, `interpreter`, `kernel`.
 
 mod callbacks;
 mod engine;
@@ -16,6 +16,7 @@ mod kernel;
 mod prelude;
 mod requests;
 mod rewrite;
+mod saved;
 mod threads;
 mod tool_calls;
 mod traceback;

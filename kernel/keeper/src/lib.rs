@@ -8,6 +8,7 @@
 pub mod driver;
 pub mod numbers;
 pub mod os;
+pub mod parked;
 pub mod processor;
 pub mod progress;
 pub mod socket;

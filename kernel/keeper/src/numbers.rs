@@ -6,6 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 // High numbers stay clear of what cells open, and of what they close or overwrite by habit.
+/// Where a checkpoint takes its orders.
+pub const ORDERS: RawFd = 238;
 /// As [`OUTPUT`], for descriptor 2. It is the same pipe unless the session splits its streams.
 pub const ERRORS: RawFd = 239;
 pub const CONTROL: RawFd = 240;
@@ -19,7 +21,7 @@ pub const LOADAVG: RawFd = 244;
 /// Where the kernel asks the keeper to freeze its threads.
 pub const FREEZER: RawFd = 245;
 /// Those that a kernel has for as long as it lives.
-pub const LASTING: std::ops::RangeInclusive<RawFd> = ERRORS..=FREEZER;
+pub const LASTING: std::ops::RangeInclusive<RawFd> = ORDERS..=FREEZER;
 /// It lasts only while the interpreter starts.
 pub const PROGRESS: RawFd = 246;
 /// Where a kernel's program finds the files that the manager sent with it.

@@ -3,6 +3,9 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use crate::wire::DeathCause;
 
 /// A thread's set of blocked signals.
 #[derive(Clone, Copy)]
@@ -54,13 +57,53 @@ impl SignalSet {
 
     /// Takes one of these signals if it is pending.
     pub fn take_pending(&self) -> bool {
-        let at_once = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: the set and the time are valid, and the details may be null.
-        unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), &at_once) > 0 }
+        self.wait(Some(Duration::ZERO))
     }
+
+    /// Takes one of these signals. False if `patience` passed first.
+    pub fn wait(&self, patience: Option<Duration>) -> bool {
+        let patience = patience.map(|it| libc::timespec {
+            tv_sec: it.as_secs() as _,
+            tv_nsec: it.subsec_nanos() as _,
+        });
+        let patience = patience
+            .as_ref()
+            .map_or(std::ptr::null(), std::ptr::from_ref);
+        // SAFETY: the set is valid, and the details and the time may be null.
+        unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), patience) > 0 }
+    }
+}
+
+/// A child that has ended, or else been stopped by its tracer. It is left to be waited for.
+pub fn next_child_event(options: libc::c_int) -> Option<(i32, bool)> {
+    let options = options | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
+    // SAFETY: all zeros is valid, and is left so if no child has anything to tell.
+    unsafe {
+        let mut event: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &mut event, options);
+        let has_ended = !matches!(event.si_code, libc::CLD_TRAPPED | libc::CLD_STOPPED);
+        Some((event.si_pid(), has_ended)).filter(|(pid, _)| *pid > 0)
+    }
+}
+
+/// Waits for a child that has ended. Also gives its processor time, with its children's.
+pub fn collect(pid: i32) -> Option<(DeathCause, Duration)> {
+    // SAFETY: all zeros is a valid usage, and the call fills in what it is given.
+    let (collected, status, used) = unsafe {
+        let (mut status, mut used) = (0, std::mem::zeroed::<libc::rusage>());
+        let options = libc::WNOHANG | libc::__WALL;
+        (
+            libc::wait4(pid, &mut status, options, &mut used),
+            status,
+            used,
+        )
+    };
+    let cause = match libc::WIFSIGNALED(status) {
+        true => DeathCause::Signal(libc::WTERMSIG(status)),
+        false => DeathCause::Exit(libc::WEXITSTATUS(status)),
+    };
+    let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+    (collected == pid).then(|| (cause, time(used.ru_utime) + time(used.ru_stime)))
 }
 
 pub fn set_ignored(signal: i32, ignored: bool) {

@@ -13,13 +13,11 @@ use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::mm::{MapFlags, ProtFlags, mmap};
-use rustix::process::{Signal, set_parent_process_death_signal, setpgid};
-use rustix::thread::{futex, name, set_name};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::thread::futex;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::numbers::{self, LASTING, LOADAVG, PROGRESS};
-use crate::os;
 use crate::socket::timespec;
 
 pub const NAME: &str = "cellkeep-progress";
@@ -27,6 +25,7 @@ pub const NAME: &str = "cellkeep-progress";
 pub const CHECKPOINT_NAME: &CStr = c"kernel-copy";
 /// The low bit of [`Progress::order`]; the other bits count checkpoints.
 pub const PROMOTE: u32 = 1;
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 #[repr(C)]
 pub struct Progress {
@@ -36,8 +35,10 @@ pub struct Progress {
     pub stopped: AtomicU64,
     start_tick: AtomicU64,
     start_pid: AtomicI32,
-    /// A checkpoint sleeps on this. It leaves when the count moves on, and wakes on [`PROMOTE`].
+    /// A checkpoint leaves when the count moves on, and wakes on [`PROMOTE`].
     pub order: AtomicU32,
+    /// It sleeps on this, which rises with each change of `order` and each packet for it.
+    pub bell: AtomicU32,
     /// Equals `order` once the checkpoint has let go of the kernel's descriptors.
     pub parked: AtomicU32,
     pub checkpoint_pid: AtomicI32,
@@ -83,22 +84,18 @@ impl Progress {
         Self::map(unsafe { OwnedFd::from_raw_fd(PROGRESS) })
     }
 
+    /// The page lasts for as long as the process, unless it is [unmapped](Self::unmap).
     pub fn map(file: impl AsFd) -> io::Result<&'static Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        let anywhere = std::ptr::null_mut();
-        // SAFETY: the new mapping is never unmapped, its file cannot shrink, and any bytes are
-        // valid atomics.
-        unsafe {
-            let page = mmap(
-                anywhere,
-                size_of::<Self>(),
-                access,
-                MapFlags::SHARED,
-                file,
-                0,
-            )?;
-            Ok(&*page.cast())
-        }
+        let (anywhere, bytes) = (std::ptr::null_mut(), size_of::<Self>());
+        // SAFETY: the mapping is new, its file cannot shrink, and any bytes are valid atomics.
+        unsafe { Ok(&*mmap(anywhere, bytes, ACCESS, MapFlags::SHARED, file, 0)?.cast()) }
+    }
+
+    /// # Safety
+    /// No reference to the page may be used afterwards.
+    pub unsafe fn unmap(page: *const Self) {
+        // SAFETY: up to the caller.
+        let _ = unsafe { munmap(page.cast_mut().cast(), size_of::<Self>()) };
     }
 
     /// Called by the kernel as a cell's code starts.
@@ -156,30 +153,31 @@ impl Progress {
         self.await_parked();
         self.checkpoint_pid.store(0, SeqCst);
         let order = (self.order.load(SeqCst) | PROMOTE).wrapping_add(1);
-        announce(&self.order, order);
+        self.order.store(order, SeqCst);
+        self.ring();
         order
     }
 
-    /// Makes this new copy of the kernel its checkpoint. It returns only if it is promoted.
-    pub fn park(&self, order: u32, let_go_of_descriptors: impl FnOnce()) {
-        // A cell's signal to its own group must not reach the copy.
-        let _ = setpgid(None, None);
-        let own_name = name();
-        let _ = set_name(CHECKPOINT_NAME);
-        let_go_of_descriptors();
-        let _ = set_parent_process_death_signal(Some(Signal::KILL));
-        announce(&self.parked, order);
-        loop {
-            match self.order.load(SeqCst) {
-                now if now == order => {
-                    _ = futex::wait(&self.order, futex::Flags::empty(), order, None)
-                }
-                now if now == order | PROMOTE => break,
-                _ => os::exit(0),
-            }
-        }
-        let _ = own_name.and_then(|name| set_name(&name));
-        while os::SignalSet::all().take_pending() {}
+    pub fn ring(&self) {
+        self.bell.fetch_add(1, SeqCst);
+        let _ = futex::wake(&self.bell, futex::Flags::empty(), i32::MAX as u32);
+    }
+
+    /// Has the same address show a copy's own page.
+    pub fn replace_with(&self, file: impl AsFd) -> io::Result<()> {
+        let (at, flags) = (std::ptr::from_ref(self), MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: the page holds nothing but atomics, for which any bytes are valid.
+        unsafe {
+            mmap(
+                at.cast_mut().cast(),
+                size_of::<Self>(),
+                ACCESS,
+                flags,
+                file,
+                0,
+            )
+        }?;
+        Ok(())
     }
 
     /// Called by a promoted checkpoint. Returns the cell that is undone.

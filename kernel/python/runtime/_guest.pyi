@@ -36,6 +36,7 @@ class Losses(TypedDict):
     connections: list[str]
     broken_kinds: list[str]
     shared_memory: bool
+    is_copy: bool
     old_process: int
     thread_ids: list[tuple[int, int]]
     """Each thread's old id, with its new one."""

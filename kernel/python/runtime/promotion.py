@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 _NAMED_AT_MOST = 8
 _KILLED = -9
-_ROLLED_BACK = "its processes ended when the kernel was rolled back"
+_ROLLED_BACK = "its processes ended when the kernel was rolled back or copied"
 _DEAD_TEMPORARY_FILE = (
-    "The cell changed a temporary file, which is now dead. Make again what it held, such as a "
+    " changed a temporary file, which is now dead. Make again what it held, such as a "
     "database's temporary tables or the data that it had spilled."
 )
 
@@ -90,10 +90,12 @@ def describe(losses: Losses, pools: list[str], workspace: str) -> list[str]:
     def files(paths: list[str]) -> str:
         return _listed(repr(path.removeprefix(workspace + "/")) for path in paths)
 
+    # What a copy finds changed is its relatives' doing.
+    who = "another kernel" if losses["is_copy"] else "the cell"
     sentences = (
         ("Close and reopen {}: the old handles are dead.", files(losses["dead_files"])),
-        (_DEAD_TEMPORARY_FILE, losses["dead_temporary_file"]),
-        ("Still open, with whatever the cell wrote: {}.", files(losses["changed_files"])),
+        (who.capitalize() + _DEAD_TEMPORARY_FILE, losses["dead_temporary_file"]),
+        (f"Still open, with whatever {who} wrote: {{}}.", files(losses["changed_files"])),
         ("These connections were reset: {}.", _listed(losses["connections"])),
         ("Create a new {}.", " and ".join(dict.fromkeys(pools + losses["broken_kinds"]))),
         ("Shared memory keeps what the cell wrote to it.", losses["shared_memory"]),

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use cellkeep_keeper::driver::Dialect;
 
@@ -11,14 +12,18 @@ const LINE_CHARS: usize = 200;
 /// Helpers of `multiprocessing` and joblib that start again by themselves.
 const UNSEEN_HELPERS: &[&str] = &["resource_tracker", "multiprocessing.forkserver", "loky"];
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct PythonDialect {
     /// The code of the latest cells, since `faulthandler` knows only files and line numbers.
-    cells: VecDeque<(String, String)>,
+    cells: VecDeque<(String, Arc<str>)>,
     bytes: usize,
 }
 
 impl Dialect for PythonDialect {
+    fn for_copy(&self) -> Option<Box<dyn Dialect>> {
+        Some(Box::new(self.clone()))
+    }
+
     fn remember(&mut self, run_id: String, code: String) {
         while self.bytes > REMEMBERED_BYTES {
             self.bytes -= self
@@ -26,7 +31,7 @@ impl Dialect for PythonDialect {
                 .pop_front()
                 .map_or(self.bytes, |cell| weight(&cell));
         }
-        let cell = (run_id, code);
+        let cell = (run_id, code.into());
         self.bytes += weight(&cell);
         self.cells.push_back(cell);
     }
@@ -64,7 +69,7 @@ impl PythonDialect {
     }
 }
 
-fn weight(cell: &(String, String)) -> usize {
+fn weight(cell: &(String, Arc<str>)) -> usize {
     size_of_val(cell) + cell.0.len() + cell.1.len()
 }
 

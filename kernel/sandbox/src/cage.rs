@@ -13,7 +13,7 @@ use rustix::thread::{
 
 use crate::namespaces::{IdentityMap, Outline, Outlined};
 use crate::paths::open_real;
-use crate::{Explain, Plan, SandboxError, judge, mounts, rules, syscall_rules};
+use crate::{Explain, Plan, SandboxError, judge, kin, mounts, rules, syscall_rules};
 
 /// The threads allowed beyond `maxProcesses`. Numerical libraries start them by the hundred.
 pub const THREAD_ALLOWANCE: u64 = 2048;
@@ -36,8 +36,12 @@ impl Plan {
         }
     }
 
-    /// Called in the keeper.
-    pub fn enter(&self, Outlined(entered): Outlined) -> Result<Cage<'_>, SandboxError> {
+    /// Called in the keeper. `own_files` are the mounts of a session that has its own.
+    pub fn enter(
+        &self,
+        Outlined(entered): Outlined,
+        own_files: &[OwnedFd],
+    ) -> Result<Cage<'_>, SandboxError> {
         if entered != self.outline() {
             return Err(SandboxError(
                 "the keeper was made for another sandbox".into(),
@@ -52,10 +56,12 @@ impl Plan {
                 let identity = IdentityMap::new(self.user_and_group);
                 identity.apply().explain("map the user")?;
             }
-            mounts::enter_private_tree(self)?;
+            mounts::enter_private_tree(self, &self.mounts, own_files)?;
         }
         if self.level.confines() {
-            drop_capabilities(self).explain("drop capabilities")?;
+            // The keeper takes its capabilities up again to make namespaces for a copy.
+            drop_capabilities(self.overrides_modes, self.level.has_namespaces())
+                .explain("drop capabilities")?;
         }
         chdir(&self.workspace).explain(format_args!("enter {}", self.workspace.display()))?;
         let judged = self.level.needs_judge() || self.judge_sockets;
@@ -85,11 +91,10 @@ impl Cage<'_> {
         if !plan.level.confines() {
             return Ok(());
         }
-        // Only in a user namespace, and since Linux 5.14, is the count this kernel's own.
-        if plan.level.has_namespaces() && plan.is_after_linux_5_13() {
-            let tasks = u64::from(plan.max_processes) + THREAD_ALLOWANCE;
-            lower(Resource::Nproc, tasks)?;
+        if let Some(tasks) = plan.most_tasks() {
+            kin::set_soft_limit(0, libc::RLIMIT_NPROC, tasks).explain("limit the threads")?;
         }
+        drop_capabilities(plan.overrides_modes, false).explain("drop capabilities")?;
         // This also keeps root from regaining its capabilities by running a program.
         set_no_new_privs(true).explain("give up new privileges")?;
         rules::restrict(plan)?;
@@ -116,14 +121,15 @@ impl Cage<'_> {
     }
 }
 
-fn drop_capabilities(plan: &Plan) -> rustix::io::Result<()> {
+pub(crate) fn drop_capabilities(overrides_modes: bool, may_regain: bool) -> rustix::io::Result<()> {
+    let held = capabilities(None)?;
     let mut kept = CapabilitySet::empty();
-    if plan.overrides_modes {
-        kept = capabilities(None)?.effective & CapabilitySet::DAC_OVERRIDE;
+    if overrides_modes {
+        kept = held.effective & CapabilitySet::DAC_OVERRIDE;
     }
     let sets = CapabilitySets {
         effective: kept,
-        permitted: kept,
+        permitted: if may_regain { held.permitted } else { kept },
         inheritable: CapabilitySet::empty(),
     };
     set_capabilities(None, sets)

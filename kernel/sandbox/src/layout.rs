@@ -23,6 +23,12 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/stdout", "/proc/self/fd/1"),
 ];
 
+/// An empty file system that Landlock grants whole, and that is the root of every copy's tree.
+///
+/// A kernel's rules name the files that existed when it started. So they would not cover the mounts
+/// that are made for a copy, unless those lie beneath a folder that they do name.
+pub(crate) const ROOT_OF_COPIES: &str = "/dev/.copies";
+
 /// What stands at a path.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Mount {
@@ -86,9 +92,29 @@ pub(crate) fn layout(
     tree.extend(DEVICES.iter().map(|at| (at.into(), Mount::ReadOnly)));
     tree.extend(DEVICE_LINKS.map(|(at, target)| (at.into(), Mount::Link(target.into()))));
     tree.insert("/dev/pts".into(), Mount::Terminals);
+    tree.insert(ROOT_OF_COPIES.into(), Mount::Empty);
     tree.entry(SHARED_MEMORY.into())
         .or_insert(Mount::SharedMemory);
     Ok(tree.into_iter().collect())
+}
+
+/// The same tree for a copy that has other files, to be made from within the first one.
+///
+/// Landlock grants all of it, so it shows nothing but what may be read.
+pub(crate) fn layout_for_copy(plan: &Plan) -> Vec<(PathBuf, Mount)> {
+    let mut tree: Tree = plan.mounts.iter().cloned().collect();
+    let granted = (plan.readable.iter().chain(&plan.writable)).chain(&plan.devices);
+    let is_shown_whole =
+        |at: &PathBuf, mount: &mut Mount| *mount == Mount::ReadOnly && !within(at, granted.clone());
+    let shown: Vec<_> = tree.extract_if(.., is_shown_whole).map(|it| it.0).collect();
+    let parts = (plan.readable.iter()).filter(|path| within(path, &shown) && path.exists());
+    tree.extend(parts.map(|at| (at.clone(), Mount::ReadOnly)));
+    let links = plan.shown_links.iter().filter(|it| within(&it.at, &shown));
+    tree.extend(links.map(|link| (link.at.clone(), Mount::Link(link.target.clone()))));
+    // Only the namespace that owns the process ids may mount a new one.
+    tree.insert("/proc".into(), Mount::ReadOnly);
+    tree.insert("/".into(), Mount::Moved(ROOT_OF_COPIES.into()));
+    tree.into_iter().collect()
 }
 
 type Tree = BTreeMap<PathBuf, Mount>;

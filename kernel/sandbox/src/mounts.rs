@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{
     FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat2, symlinkat,
@@ -20,9 +20,18 @@ use crate::layout::Mount;
 use crate::paths::open_real;
 use crate::{Explain, Plan, SandboxError};
 
-pub(crate) fn enter_private_tree(plan: &Plan) -> Result<(), SandboxError> {
+/// `stand_ins` are mounts that take the places of the plan's writable roots, or else none.
+pub(crate) fn enter_private_tree(
+    plan: &Plan,
+    tree: &[(PathBuf, Mount)],
+    stand_ins: &[OwnedFd],
+) -> Result<(), SandboxError> {
     own_the_mounts().explain("make the mounts private")?;
-    let Some(((top, top_mount), beneath)) = plan.mounts.split_first() else {
+    for (path, mount) in plan.roots.iter().zip(stand_ins) {
+        (open_real(path, OFlags::PATH).and_then(|point| attach(mount, &point)))
+            .explain(format_args!("mount the session's {}", path.display()))?;
+    }
+    let Some(((top, top_mount), beneath)) = tree.split_first() else {
         return Err(SandboxError("the sandbox's plan has no root".into()));
     };
     // Paths still resolve in the old root, although the new one is mounted over it.
@@ -35,7 +44,8 @@ pub(crate) fn enter_private_tree(plan: &Plan) -> Result<(), SandboxError> {
         let placed = placed.explain(format_args!("mount {}", path.display()))?;
         to_seal.extend(placed.filter(|_| *mount == Mount::Empty));
     }
-    for empty in (to_seal.iter()).chain((*top_mount == Mount::Empty).then_some(&root)) {
+    let is_skeleton = matches!(top_mount, Mount::Empty | Mount::Moved(_));
+    for empty in to_seal.iter().chain(is_skeleton.then_some(&root)) {
         make_read_only(empty, 0).explain("make the new root read-only")?;
     }
     fchdir(&root)
@@ -55,7 +65,7 @@ pub(crate) fn own_the_mounts() -> io::Result<()> {
 fn place(root: BorrowedFd, path: &Path, mount: &Mount, plan: &Plan) -> io::Result<Option<OwnedFd>> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     if let Mount::Link(target) = mount {
-        symlinkat(target, folder(root, parent)?, name)?;
+        unless_there(symlinkat(target, folder(root, parent)?, name))?;
         return Ok(None);
     }
     let source = source(path, mount, plan)?;
@@ -64,12 +74,23 @@ fn place(root: BorrowedFd, path: &Path, mount: &Mount, plan: &Plan) -> io::Resul
     } else {
         find(root, path).or_else(|_| {
             let parent = folder(root, parent)?;
-            mknodat(parent, name, FileType::RegularFile, Mode::empty(), 0)?;
+            unless_there(mknodat(
+                parent,
+                name,
+                FileType::RegularFile,
+                Mode::empty(),
+                0,
+            ))?;
             io::Result::Ok(find(root, path)?)
         })?
     };
     attach(&source, &point)?;
     Ok(Some(source))
+}
+
+/// The copies of a kernel all build their trees in one skeleton.
+fn unless_there(made: rustix::io::Result<()>) -> rustix::io::Result<()> {
+    made.or_else(|errno| (errno == Errno::EXIST).then_some(()).ok_or(errno))
 }
 
 fn source(path: &Path, mount: &Mount, plan: &Plan) -> io::Result<OwnedFd> {
@@ -98,7 +119,8 @@ fn source(path: &Path, mount: &Mount, plan: &Plan) -> io::Result<OwnedFd> {
     }
 }
 
-fn copy_of(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+/// With a `CStr` this allocates nothing.
+pub(crate) fn copy_of(path: impl rustix::path::Arg, flags: OFlags) -> io::Result<OwnedFd> {
     let whole_copy = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
@@ -141,7 +163,7 @@ fn find(root: BorrowedFd, path: &Path) -> rustix::io::Result<OwnedFd> {
 fn folder(root: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
     match (find(root, path), path.parent().zip(path.file_name())) {
         (Err(Errno::NOENT), Some((parent, name))) => {
-            mkdirat(folder(root, parent)?, name, Mode::from(0o755))?;
+            unless_there(mkdirat(folder(root, parent)?, name, Mode::from(0o755)))?;
             Ok(find(root, path)?)
         }
         (found, _) => Ok(found?),
@@ -149,9 +171,13 @@ fn folder(root: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
 }
 
 pub(crate) fn make_read_only(mount: &OwnedFd, flags: libc::c_int) -> io::Result<()> {
+    set_read_only(mount, flags, true)
+}
+
+pub(crate) fn set_read_only(mount: &OwnedFd, flags: libc::c_int, is_on: bool) -> io::Result<()> {
     let change = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_RDONLY,
-        attr_clr: 0,
+        attr_set: if is_on { libc::MOUNT_ATTR_RDONLY } else { 0 },
+        attr_clr: if is_on { 0 } else { libc::MOUNT_ATTR_RDONLY },
         propagation: 0,
         userns_fd: 0,
     };

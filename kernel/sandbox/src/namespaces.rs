@@ -3,10 +3,13 @@
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, SocketType, socket};
-use rustix::process::{Pid, WaitOptions, geteuid, waitpid};
+use rustix::process::{
+    Pid, Signal, WaitOptions, geteuid, set_parent_process_death_signal, waitpid,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::error::checked;
@@ -47,8 +50,13 @@ impl Outline {
 ///
 /// The process must have one thread. No fork handler runs.
 pub unsafe fn fork_keeper(level: Level) -> Result<Option<Pid>, SandboxError> {
-    let namespaces = if level.has_namespaces() { AT_FORK } else { 0 };
-    let maps_everyone = level.has_namespaces() && geteuid().is_root();
+    // SAFETY: up to the caller.
+    unsafe { fork_into(if level.has_namespaces() { AT_FORK } else { 0 }) }
+}
+
+/// As [`fork_keeper`], with any namespaces. Root's child finds its users mapped.
+pub(crate) unsafe fn fork_into(namespaces: libc::c_int) -> Result<Option<Pid>, SandboxError> {
+    let maps_everyone = namespaces != 0 && geteuid().is_root();
     let mapped = maps_everyone.then(io::pipe).transpose();
     let mapped = mapped.explain("make a pipe")?;
     // SAFETY: with one thread, no lock is held in the copy.
@@ -99,11 +107,45 @@ pub(crate) unsafe fn in_child(
     work: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
     // SAFETY: up to the caller.
+    match unsafe { clone(flags) }? {
+        Some(child) => outcome_of(child),
+        None => leave_after(work),
+    }
+}
+
+/// As [`in_child`], in new user and mount namespaces where the user is mapped. The child shares
+/// our descriptors.
+///
+/// # Safety
+///
+/// `work` must neither allocate nor take a lock.
+pub(crate) unsafe fn in_mapped_child(work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let identity = IdentityMap::new(crate::host::user_and_group());
+    let (is_root, mapped) = (geteuid().is_root(), eventfd(0, EventfdFlags::CLOEXEC)?);
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_FILES;
+    // SAFETY: up to the caller.
     let Some(child) = unsafe { clone(flags) }? else {
-        let errno = work().map_or_else(|error| error.raw_os_error().unwrap_or(1), |()| 0);
-        // SAFETY: this ends the child without running the parent's exit handlers.
-        unsafe { libc::_exit(errno) }
+        leave_after(|| {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            match is_root {
+                true => _ = retry_on_intr(|| rustix::io::read(&mapped, &mut [0; 8]))?,
+                false => identity.apply()?,
+            }
+            work()
+        })
     };
+    let has_mapped = if is_root { map_everyone(child) } else { Ok(()) };
+    rustix::io::write(&mapped, &1u64.to_ne_bytes())?;
+    has_mapped.and(outcome_of(child))
+}
+
+fn leave_after(work: impl FnOnce() -> io::Result<()>) -> ! {
+    let errno = work().map_or_else(|error| error.raw_os_error().unwrap_or(1), |()| 0);
+    // SAFETY: this ends the child without running the parent's exit handlers.
+    unsafe { libc::_exit(errno) }
+}
+
+pub(crate) fn outcome_of(child: Pid) -> io::Result<()> {
     let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
     let ended = retry_on_intr(|| waitpid(Some(child), any_kind))?;
     match ended.and_then(|(_, status)| status.exit_status()) {

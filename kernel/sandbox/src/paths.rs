@@ -30,6 +30,13 @@ pub struct Route {
 
 impl Route {
     pub fn follow(path: &Path) -> io::Result<Self> {
+        Self::follow_by(path, Path::read_link)
+    }
+
+    pub(crate) fn follow_by(
+        path: &Path,
+        read_link: impl Fn(&Path) -> io::Result<PathBuf>,
+    ) -> io::Result<Self> {
         if path.as_os_str().len() >= libc::PATH_MAX as usize {
             return Err(Errno::NAMETOOLONG.into());
         }
@@ -43,7 +50,7 @@ impl Route {
             } else if name != "." {
                 // Pushing the root starts the path afresh, as an absolute link must.
                 real.push(name);
-                let Ok(target) = real.read_link() else {
+                let Ok(target) = read_link(&real) else {
                     continue;
                 };
                 if links.len() == MAX_LINKS {
@@ -63,10 +70,23 @@ impl Route {
 
 /// Opens a path that was judged with its links resolved. It fails if a link has appeared on it
 /// since, so what is opened is what was judged.
-pub(crate) fn open_real(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+pub(crate) fn open_real(path: impl rustix::path::Arg, flags: OFlags) -> io::Result<OwnedFd> {
     let flags = flags | OFlags::CLOEXEC;
     let no_links = ResolveFlags::NO_SYMLINKS;
     Ok(openat2(CWD, path, flags, Mode::empty(), no_links)?)
+}
+
+/// With `IN_ROOT`, Linux asks for another try if a rename anywhere may have raced with a `..`.
+pub(crate) fn open_beneath(
+    start: &OwnedFd,
+    path: &Path,
+    flags: OFlags,
+    resolve: ResolveFlags,
+) -> rustix::io::Result<OwnedFd> {
+    const TRIES: usize = 64;
+    let open = || openat2(start, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve);
+    let mut tries = std::iter::repeat_with(open).take(TRIES);
+    (tries.find(|opened| !matches!(opened, Err(Errno::AGAIN)))).unwrap_or(Err(Errno::AGAIN))
 }
 
 /// Holds what a path leads to, by any links, without opening it for reading or writing.
@@ -75,7 +95,7 @@ pub(crate) fn hold(path: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
 }
 
 /// A path to a file that this process holds.
-pub(crate) fn own_path(held: &OwnedFd) -> PathBuf {
+pub fn own_path(held: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", held.as_raw_fd()).into()
 }
 

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::environment::process_environment;
 use crate::grants::{check_grant, check_policy};
 use crate::layout::{Mount, layout};
-use crate::paths::within;
+use crate::paths::{Link, within};
 use crate::platform::{PLATFORM, Platform};
 use crate::system::{DEVICES, MACHINE_FACTS, SYSTEM};
-use crate::{Level, Needs, Policy, SandboxError, host};
+use crate::{Level, Needs, Policy, SandboxError, THREAD_ALLOWANCE, host};
 
 /// The Landlock version that first keeps signals and abstract sockets inside a domain.
 pub(crate) const SCOPED_ABI: i32 = 6;
@@ -47,6 +47,10 @@ pub struct Plan {
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) devices: Vec<PathBuf>,
     pub(crate) mounts: Vec<(PathBuf, Mount)>,
+    /// The writable paths that a session's own files stand in for.
+    pub(crate) roots: Vec<PathBuf>,
+    /// The links that need no mount, since they lie in a folder that is shown whole.
+    pub(crate) shown_links: Vec<Link>,
 }
 
 impl Plan {
@@ -72,6 +76,8 @@ impl Plan {
             writable: Vec::new(),
             devices: Vec::new(),
             mounts: Vec::new(),
+            roots: writable_roots(policy),
+            shown_links: Vec::new(),
         };
         if !policy.level.confines() {
             return Ok(plan);
@@ -83,11 +89,7 @@ impl Plan {
         plan.landlock_abi = host::landlock_abi()?;
         let mut named = plan.named.iter().chain(&needs.programs);
         plan.overrides_modes = plan.user_and_group.0 == 0 && named.any(|path| is_anothers(path));
-        // A grant inside a writable one adds nothing, and a cell could have put a link in its place.
-        plan.writable = outermost(policy.writable());
-        if !plan.writable.contains(&policy.scratch) {
-            plan.writable.push(policy.scratch.clone());
-        }
+        plan.writable.clone_from(&plan.roots);
         let readable = (SYSTEM.readable.iter().chain(&needs.reach.readable)).chain(&policy.read);
         plan.readable = outermost(readable.filter(|path| !within(path, &plan.writable)));
         plan.devices = DEVICES.iter().map(PathBuf::from).collect();
@@ -96,6 +98,10 @@ impl Plan {
             plan.mounts = layout(policy, needs, &plan)?;
             let moved = (plan.mounts.iter()).filter(|(_, mount)| matches!(mount, Mount::Moved(_)));
             plan.writable.extend(moved.map(|(at, _)| at.clone()));
+            let links = SYSTEM.links.iter().chain(&needs.reach.links);
+            let granted = plan.readable.iter().chain(&plan.roots);
+            let links = links.filter(|link| !within(&link.at, granted.clone()));
+            plan.shown_links = links.cloned().collect();
             plan.devices.push("/dev/pts".into());
             plan.readable.extend(["/proc", "/sys"].map(Into::into));
             // A read-only mount does not stop `connect`, and abstract names come with the network.
@@ -117,14 +123,30 @@ impl Plan {
     }
 
     /// The port, if it is all that the kernel may reach of the network that it shares with the host.
-    pub(crate) fn only_port(&self) -> Option<u16> {
+    pub fn only_port(&self) -> Option<u16> {
         (self.gateway_port).filter(|_| self.level.needs_judge() && !self.network)
+    }
+
+    /// The `RLIMIT_NPROC` of a kernel. Only in a user namespace, and since Linux 5.14, is the count
+    /// its own.
+    pub fn most_tasks(&self) -> Option<u64> {
+        (self.level.has_namespaces() && self.is_after_linux_5_13())
+            .then(|| u64::from(self.max_processes) + THREAD_ALLOWANCE)
     }
 
     /// Landlock's second version came with Linux 5.19, so a few releases before it count as 5.13.
     pub(crate) fn is_after_linux_5_13(&self) -> bool {
         self.landlock_abi > 1
     }
+}
+
+/// A grant inside a writable one adds nothing, and a cell could have put a link in its place.
+pub(crate) fn writable_roots(policy: &Policy) -> Vec<PathBuf> {
+    let mut roots = outermost(policy.writable());
+    if !roots.contains(&policy.scratch) {
+        roots.push(policy.scratch.clone());
+    }
+    roots
 }
 
 /// Whether the path, or a folder on the way to it, belongs to a user other than root.

@@ -9,7 +9,8 @@ use landlock::{
 };
 use rustix::fs::{FileType, OFlags, fstat};
 
-use crate::paths::open_real;
+use crate::layout::ROOT_OF_COPIES;
+use crate::paths::{hold, open_real};
 use crate::system::SHARED_MEMORY;
 use crate::{Explain, Plan, SandboxError};
 
@@ -23,7 +24,7 @@ pub(crate) fn restrict(plan: &Plan) -> Result<(), SandboxError> {
     let device = all & (AccessFs::from_file(abi) | AccessFs::ReadDir);
 
     let mut rules = Rules {
-        ruleset: create(abi).explain("create a Landlock ruleset")?,
+        ruleset: create(abi, all).explain("create a Landlock ruleset")?,
         for_files: AccessFs::from_file(abi),
     };
     for path in &plan.readable {
@@ -36,6 +37,9 @@ pub(crate) fn restrict(plan: &Plan) -> Result<(), SandboxError> {
         rules.allow(path, device)?;
     }
     rules.allow(Path::new(SHARED_MEMORY), write)?;
+    if plan.level.has_namespaces() {
+        rules.allow(Path::new(ROOT_OF_COPIES), write)?;
+    }
     // Its folders hold only names that `stat` would find anyway, and `ps` cannot do without them.
     rules.allow(Path::new("/proc"), AccessFs::ReadDir.into())?;
     let restricted = rules.ruleset.restrict_self();
@@ -51,6 +55,23 @@ pub(crate) fn restrict(plan: &Plan) -> Result<(), SandboxError> {
     }
 }
 
+/// Puts the caller in a domain of its own within the one that it has. It can then neither signal nor
+/// look into the processes that it has left. Its files stay as they were.
+pub(crate) fn nest(landlock_abi: i32) -> Result<(), SandboxError> {
+    let abi = ABI::from(landlock_abi.min(NEWEST_ABI_USED));
+    // A domain must govern something, and forbids moves between folders unless it grants them.
+    let moves = AccessFs::from_all(abi) & AccessFs::Refer;
+    let ruleset = create(abi, moves | AccessFs::MakeBlock);
+    let mut ruleset = ruleset.explain("create a Landlock ruleset")?;
+    let roots = ["/", ROOT_OF_COPIES].into_iter().flat_map(hold);
+    for root in roots.filter(|_| !moves.is_empty()) {
+        let added = ruleset.add_rule(PathBeneath::new(root, moves));
+        ruleset = added.explain("grant moves between folders")?;
+    }
+    let restricted = ruleset.restrict_self();
+    restricted.map(drop).explain("apply Landlock")
+}
+
 /// Some shared file systems accept a rule that then has no effect. Landlock does not govern
 /// `access`, so that tells its denial from one by the folder's own mode.
 fn is_denied_anyway(folder: &Path) -> bool {
@@ -59,10 +80,10 @@ fn is_denied_anyway(folder: &Path) -> bool {
         && rustix::fs::access(folder, rustix::fs::Access::READ_OK).is_ok()
 }
 
-fn create(abi: ABI) -> Result<RulesetCreated, RulesetError> {
+fn create(abi: ABI, handled: BitFlags<AccessFs>) -> Result<RulesetCreated, RulesetError> {
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(abi))?;
+        .handle_access(handled)?;
     if abi >= ABI::V6 {
         ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
     }

@@ -5,11 +5,13 @@ use libc::{EACCES, ENOSYS, EOPNOTSUPP, EPERM, c_int, c_long};
 use crate::Plan;
 use crate::filter::calls::{
     ASKS_ABOUT, CHANGES_ATTRIBUTES, CHANGES_FLAGS, CLOCK_KIND_BITS, EXTENDED_ATTRIBUTES, FORBIDDEN,
-    HOST_WIDE, LISTS_ATTRIBUTES, OPAQUE, OPENS, SCHEDULES, SETS_MODE, SIGNALS, USES_CLOCK,
+    HOST_WIDE, LISTS_ATTRIBUTES, OPAQUE, OPENS, SCHEDULES, SETS_MODE, SIGNALS, SYS_SETRLIMIT,
+    USES_CLOCK,
 };
 use crate::filter::loader;
-use crate::filter::program::Action::{Allow, Fail, Judge};
+use crate::filter::program::Action::{Allow, Fail, Judge, Trace};
 use crate::filter::program::{Program, argument, made_from};
+use crate::kin::{ESCORTED, MARK};
 use crate::plan::SCOPED_ABI;
 
 /// The Landlock version that first governs truncation.
@@ -168,6 +170,18 @@ fn processes(program: &mut Program, plan: &Plan) {
     for new_limits in [argument(2), argument(2).high_half()] {
         let tests = [argument(0).is_not(0), new_limits.is_not(0)];
         program.when(libc::SYS_prlimit64, &tests, Fail(EPERM));
+    }
+    // The keeper moves these soft limits, so no hard limit can hold them.
+    let tasks = plan.most_tasks().map(|_| libc::RLIMIT_NPROC);
+    for resource in tasks.into_iter().chain([MARK]).map(|it| it as c_int) {
+        program.when(SYS_SETRLIMIT, &[argument(0).is(resource)], Fail(EPERM));
+        for new_limits in [argument(2), argument(2).high_half()] {
+            let tests = [argument(1).is(resource), new_limits.is_not(0)];
+            program.when(libc::SYS_prlimit64, &tests, Fail(EPERM));
+        }
+    }
+    if plan.level.has_namespaces() {
+        program.when(libc::SYS_setns, &[argument(2).is(ESCORTED)], Trace);
     }
 
     one_process_only(program, libc::SYS_setpriority, libc::SYS_ioprio_set);

@@ -125,13 +125,10 @@ impl SessionFiles {
             return Err(refusal("ENAMETOOLONG", message));
         }
         let (session, path) = (self.0.clone(), path.to_owned());
-        let hold = session.hold_open().ok_or_else(|| {
-            let message = format!("Session {:?} has closed.", session.name);
-            Error::new(ErrorKind::UnknownSession, message)
-        })?;
+        let hold = session.hold_open().ok_or_else(|| session.has_closed())?;
         let done = self.0.services.runtime.spawn_blocking(move || {
             let _hold = hold;
-            work(&session.files, &path)
+            work(&session.home()?.files, &path)
         });
         let failed = |error| Err(Error::unavailable(format!("Cannot use the file: {error}.")));
         done.await.unwrap_or_else(failed)

@@ -1,5 +1,6 @@
 //! The handles that callers hold.
 
+mod copies;
 mod files;
 mod handle;
 mod manager;
@@ -7,6 +8,7 @@ mod pending_run;
 mod session;
 mod sessions;
 
+pub use copies::{Forked, Restored, Undone};
 pub use files::{FileEntry, FileKind, FilePiece, SessionFiles};
 pub use handle::CellHandle;
 pub use manager::{Manager, start};

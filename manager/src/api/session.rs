@@ -2,11 +2,13 @@
 
 use cellkeep_kernel::limits::VARIABLES;
 use cellkeep_kernel::{Language, Variable};
+use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::sync::oneshot;
 
 use super::manager::unknown_cell;
 use crate::cell::Host;
+use crate::session::Scratch;
 use crate::tools::Toolbox;
 use crate::{
     Cell, CellHandle, Error, ErrorKind, Manager, Notice, NoticeQuery, PendingRun, Result, Run,
@@ -113,17 +115,21 @@ impl Session {
         &self,
         language: Language,
     ) -> impl Future<Output = Result<Vec<Variable>>> + Send + use<> {
-        let registry = self.manager.registry();
-        let language = registry.context.services.kernel_of(language);
-        let found = registry.sessions(Some(&self.name));
-        let open = found.iter().find(|core| !core.is_closing());
-        let asked = (registry.context.services.launcher(language)).and_then(|_| {
-            let Some(core) = open else { return Ok(None) };
-            match core.records(0).iter().rfind(|it| it.language == language) {
+        let services = &self.manager.registry().context.services;
+        let language = services.kernel_of(language);
+        let asked = services.launcher(language).and_then(|_| {
+            let Ok(core) = self.open_core() else {
+                return Ok(None);
+            };
+            let slot = core.kernel_slot(language);
+            match core.first_in_line(language) {
                 Some(live) => Err(Error::busy(live.snapshot())),
-                None => Ok(core
-                    .kernel_slot(language)
-                    .with_kernel(|kernel| kernel.variables())),
+                // A snapshot stays asleep, so a copy of it answers.
+                None if slot.is_asleep() => Ok(Scratch::aside(&core, language).map(|copy| {
+                    let listed = async move { copy.ask(|kernel| kernel.variables()).await };
+                    listed.map(|it| it.map_err(|error| error.message)?).boxed()
+                })),
+                None => Ok(slot.with_kernel(|kernel| kernel.variables())),
             }
         });
         async move {
@@ -147,11 +153,9 @@ impl Session {
     /// number. Variables and threads stay. It is refused as busy while a cell is live, unless
     /// that is JavaScript, which has no processes.
     pub fn sweep(&self) -> impl Future<Output = Result<usize>> + Send + use<> {
-        let found = self.manager.registry().sessions(Some(&self.name));
-        let core = found.iter().find(|core| !core.is_closing());
-        let begun = core.ok_or_else(|| self.unknown()).and_then(|core| {
+        let begun = self.open_core().and_then(|core| {
             let live = core.records(0);
-            if let Some(live) = live.iter().rfind(|it| !it.language.is_embedded()) {
+            if let Some(live) = live.iter().rfind(|it| !it.language.is_embedded() && !it.is_scratch) {
                 let mut busy = Error::busy(live.snapshot());
                 busy.message = format!(
                     "Cell {} is live, so no process was killed. Wait for it or stop it, then sweep again.",
@@ -172,7 +176,7 @@ impl Session {
         }
     }
 
-    fn unknown(&self) -> Error {
+    pub(super) fn unknown(&self) -> Error {
         let name = wording::cut(self.name.clone(), 300);
         let message =
             format!("No session {name:?} is open. Use session.list to see those that are.");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cellkeep_kernel::limits::TEXT_BYTES;
 use cellkeep_kernel::{
-    Bindings, CellError, CellRequest, Ending, InterruptHandle, KernelState, Outcome, Verdict,
+    Bindings, CellError, CellRequest, CellSink, Ending, InterruptHandle, KernelState, Outcome, Verdict,
 };
 use futures::FutureExt;
 use tokio::time::sleep_until;
@@ -14,7 +14,7 @@ use tokio::time::sleep_until;
 use super::machine::{Input, Phase};
 use super::record::Record;
 use super::sink::Sink;
-use super::{Host, KernelSlot};
+use super::{Host, KernelSlot, Step};
 use crate::{Cause, Error, wording};
 
 pub(crate) struct Job {
@@ -53,7 +53,7 @@ pub(crate) async fn drive(job: Job) {
     };
     sink.close();
     if !record.is_refused() {
-        record.settle(verdict).await;
+        record.settle(session.restate(verdict)).await;
     }
     session.leave(record);
     record.stage.send_modify(|stage| stage.done = true);
@@ -101,10 +101,10 @@ impl Job {
             record, session, ..
         } = self;
         loop {
-            let Some(started) = self.unless_claimed(self.kernel_slot().start(session)).await else {
+            let Some(started) = self.unless_claimed(self.prepare()).await else {
                 return Ok(Verdict::kept());
             };
-            let was_fresh = started?;
+            let (was_fresh, step) = started?;
             if record.phase().is_over() {
                 return Ok(Verdict::kept());
             }
@@ -120,6 +120,12 @@ impl Job {
                 bare_tools: session.tools().bare_names(&record.services.tools()),
                 ..self.bindings.clone()
             };
+            if let Some(lacks) = self.kernel_slot().take_lacks() {
+                sink.late_output(format!("[cellkeep: this kernel is a copy. {lacks}]\n").as_bytes());
+            }
+            if let Some(step) = step {
+                self.kernel_slot().push_step(step, session.undo_depth());
+            }
             let running = self.kernel_slot().with_kernel(|kernel| kernel.run(request));
             let mut running =
                 running.ok_or_else(|| Error::unavailable("The kernel has shut down."))?;
@@ -158,6 +164,22 @@ impl Job {
                 },
             );
         }
+    }
+
+    /// Says whether the kernel is new, and gives what `undo` would need.
+    async fn prepare(&self) -> Result<(bool, Option<Step>), Error> {
+        let (slot, record) = (self.kernel_slot(), &self.record);
+        let was_fresh = slot.start(&*self.session).await?;
+        if self.session.undo_depth() == 0 {
+            return Ok((was_fresh, None));
+        }
+        let copy = (!record.resets).then(|| slot.with_kernel(|kernel| kernel.copy()));
+        let before = match copy.flatten() {
+            Some(copy) => copy.await.map(|copy| copy.kernel),
+            None => Err("it reset the kernel".into()),
+        };
+        let cell_id = record.cell_id.clone();
+        Ok((was_fresh, Some(Step { cell_id, before })))
     }
 
     async fn interrupt(&self) -> Verdict {

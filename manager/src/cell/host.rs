@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cellkeep_kernel::{BoxFuture, Kernel, Language};
+use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, Language, Verdict};
 
 use super::{KernelSlot, Notices, Record};
 use crate::tools::Toolbox;
@@ -20,6 +20,18 @@ pub(crate) trait Host: Send + Sync {
     fn kernel_slot(&self, language: Language) -> &KernelSlot;
 
     fn launch(&self, language: Language) -> BoxFuture<'_, Result<Box<dyn Kernel>>>;
+
+    /// How to wake a copy of a kernel here.
+    fn kernel_spec(&self, language: Language) -> Result<KernelSpec>;
+
+    fn undo_depth(&self) -> usize {
+        0
+    }
+
+    /// What the cell is to report, given what became of the kernel that it ran in.
+    fn restate(&self, verdict: Verdict) -> Verdict {
+        verdict
+    }
 
     fn next_generation(&self, language: Language) -> u64;
 

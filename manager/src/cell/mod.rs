@@ -21,7 +21,7 @@ pub(crate) use clock::Limits;
 pub(crate) use driver::{Job, drive};
 pub(crate) use host::Host;
 pub(crate) use ids::RunIds;
-pub(crate) use kernel_slot::KernelSlot;
+pub(crate) use kernel_slot::{KernelSlot, Step};
 pub(crate) use machine::Input;
 pub(crate) use notices::{NoticePublisher, Notices, wake_status};
 pub use question::InstallApprover;

@@ -51,6 +51,7 @@ pub(crate) struct Record {
     pub turn: Turn,
     pub resets: bool,
     pub takes_stdin: bool,
+    pub is_scratch: bool,
     /// Keeps texts for standard input in the order in which they were sent.
     pub feeding: tokio::sync::Mutex<()>,
     pub awaits_ack: AtomicBool,
@@ -151,6 +152,7 @@ impl Record {
             turn: Turn(0),
             resets: false,
             takes_stdin: false,
+            is_scratch: cell.scratch,
             feeding: tokio::sync::Mutex::default(),
             awaits_ack: AtomicBool::new(false),
             session: None,
@@ -238,7 +240,9 @@ impl Record {
         life.clock.start_turn();
         if let Some(session) = self.session() {
             if self.resets {
-                session.kernel_slot(self.language).discard();
+                let slot = session.kernel_slot(self.language);
+                slot.keep_steps(0);
+                slot.discard();
             }
             self.name_kernel(&session);
         }
@@ -257,7 +261,7 @@ impl Record {
 
     /// Shows which kernel the cell runs in, and any loss that no cell has reported.
     pub(super) fn name_kernel(&self, session: &Arc<dyn Host>) {
-        let (generation, replaced) = session.kernel_slot(self.language).identify(session);
+        let (generation, replaced) = session.kernel_slot(self.language).identify(&**session);
         let mut shown = self.shown.lock();
         (shown.kernel_generation, shown.kernel_replaced) = (Some(generation), replaced);
     }

@@ -1,18 +1,25 @@
 //! Whether a session's cells may install packages, and asks the user if that is up to them.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 
-use cellkeep_gateway::Relay;
-use cellkeep_kernel::{BoxFuture, Installs, Language, Policy};
+use cellkeep_gateway::Approve;
+use cellkeep_kernel::Installs;
 use tokio::sync::Mutex;
 
 use super::SessionCore;
-use crate::settings::{NetworkMax, Packages, Resolved};
+use super::home::Resident;
+use crate::cell::Record;
+use crate::settings::{NetworkMax, Packages};
 
 const REMEDY: &str =
     "Ask the user to start cellkeep with `--packages allow`, or to turn on the `network` setting.";
 
-enum Answer {
+/// What the user has answered. It holds for the session's forks too.
+pub(super) type Approval = Arc<Mutex<Answer>>;
+
+#[derive(Default)]
+pub(crate) enum Answer {
+    #[default]
     NotAsked,
     /// For the rest of the session.
     Yes,
@@ -20,21 +27,15 @@ enum Answer {
     No(String),
 }
 
-/// `session` is filled in once that exists.
-pub(super) fn relay(
-    policy: &Policy,
-    settings: &Resolved,
-    session: Arc<OnceLock<Weak<SessionCore>>>,
-) -> Relay {
-    let answer = Arc::new(Mutex::new(Answer::NotAsked));
-    let approve = move |language, package: String| -> BoxFuture<'static, Result<(), String>> {
-        let (session, answer) = (session.get().and_then(Weak::upgrade), answer.clone());
+pub(super) fn approve(resident: Arc<Resident>, answer: Approval) -> Approve {
+    Box::new(move |language, package| {
+        let (resident, answer) = (resident.clone(), answer.clone());
         Box::pin(async move {
-            let session = session.ok_or("the session has closed")?;
-            session.approve_install(language, &package, &answer).await
+            let session = resident.session().ok_or("the session has closed")?;
+            let running = || resident.running_cell(language);
+            session.approve_install(running, &package, &answer).await
         })
-    };
-    Relay::new(policy.clone(), settings.python.clone(), Box::new(approve))
+    })
 }
 
 impl SessionCore {
@@ -58,7 +59,7 @@ impl SessionCore {
 
     async fn approve_install(
         &self,
-        language: Language,
+        running: impl FnOnce() -> Option<Arc<Record>>,
         package: &str,
         answer: &Mutex<Answer>,
     ) -> Result<(), String> {
@@ -66,9 +67,8 @@ impl SessionCore {
             return Ok(());
         }
         let mut answer = answer.lock().await;
-        let running = self.cells.lock().in_line(language).next().cloned();
         let refusal = || format!("the user did not approve installing packages. {REMEDY}");
-        let (record, approver) = match (&*answer, running, self.services.install_approver()) {
+        let (record, approver) = match (&*answer, running(), self.services.install_approver()) {
             (Answer::Yes, ..) => return Ok(()),
             (Answer::No(run_id), Some(record), _) if *run_id == record.run_id => {
                 return Err(refusal());

@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use cellkeep_gateway::{Access, KernelGateway, Relay};
-use cellkeep_kernel::{BoxFuture, Installs, Kernel, Language, Turn};
-use cellkeep_sandbox::Files;
+use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, Language, Turn};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -19,15 +17,21 @@ use crate::output::Output;
 use crate::settings::Resolved;
 use crate::tools::Toolbox;
 use crate::{
-    Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, Streams, folders, limits,
+    Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, Streams, limits,
 };
 
+mod copies;
 mod history;
+mod home;
 mod installs;
 mod network;
+mod scratch;
 mod setup;
 
+pub(crate) use copies::{Inheritance, nothing_to_undo};
 pub(crate) use history::{Dormant, History};
+pub(crate) use home::{Home, Resident};
+pub(crate) use scratch::Scratch;
 
 pub(crate) struct SessionCore {
     pub name: String,
@@ -35,15 +39,14 @@ pub(crate) struct SessionCore {
     /// Those that its opener gave. Only they outlive it, so a later daemon's defaults apply.
     pub own_settings: Settings,
     pub scratch: PathBuf,
-    pub files: Files,
     pub services: Arc<Services>,
     pub notices: Arc<Notices>,
     pub history: Arc<History>,
     /// Cancelled when closing begins, and when it is done.
     pub closing: CancellationToken,
     pub closed: CancellationToken,
-    access: Arc<Access>,
-    relay: Arc<Relay>,
+    /// `None` once it has closed.
+    home: RwLock<Option<Arc<Home>>>,
     tools: RwLock<Toolbox>,
     kernel_slots: BTreeMap<Language, KernelSlot>,
     cells: Mutex<Cells>,
@@ -57,6 +60,8 @@ struct Cells {
     settled: VecDeque<(Arc<Record>, usize)>,
     display_bytes: usize,
     last_active: Instant,
+    /// Whether an undo or a restore is under way.
+    is_exchanging: bool,
 }
 
 /// The parts of a manager that its sessions use.
@@ -72,57 +77,80 @@ impl SessionCore {
         name: &str,
         settings: Resolved,
         given: &Settings,
-        scratch: PathBuf,
+        Inheritance { home, copies }: Inheritance,
         context: SessionContext,
-    ) -> Result<Arc<Self>> {
-        settings.make_scratch(&scratch)?;
-        // Grants that cannot be made safe are refused now, not at the first cell.
-        let own_handle = Arc::new(OnceLock::new());
-        let (files, access) =
-            (settings.kernel_spec(Language::Python, &scratch, &context.services.hidden))
-                .and_then(|spec| {
-                    Ok((
-                        Files::new(&spec.policy),
-                        network::access(&settings, spec.policy, own_handle.clone())?,
-                    ))
-                })
-                .inspect_err(|_| folders::remove_tree(&scratch))?;
-        let relay = installs::relay(&access.policy, &settings, own_handle.clone());
+    ) -> Arc<Self> {
         let (tools, mut losses) = context
             .history
             .opened(name)
             .map(|past| (past.tools, past.losses))
             .unwrap_or_default();
         let runtime = &context.services.runtime;
-        let kernel_slots = (context.services.languages())
+        let kernel_slots: BTreeMap<_, _> = (context.services.languages())
             .map(|it| (it, KernelSlot::new(it, losses.remove(&it), runtime.clone())))
             .collect();
+        for (language, copy) in copies {
+            kernel_slots[&language].replace(Some(copy.kernel));
+        }
+        let resident = home.resident.clone();
         let cells = Cells {
             live: Vec::new(),
             settled: VecDeque::new(),
             display_bytes: 0,
             last_active: Instant::now(),
+            is_exchanging: false,
         };
+        let mut own_settings = settings.to_settings().only_those_in(given);
+        if home.policy().own_files.is_some() {
+            // Its changes end with it. Opened again, it must not go on in the real folders.
+            (own_settings.workspace, own_settings.write) = (Some(Settings::PRIVATE_WORKSPACE.into()), Some(Vec::new()));
+        }
         let session = Arc::new(Self {
             name: name.to_owned(),
-            own_settings: settings.to_settings().only_those_in(given),
+            own_settings,
             settings,
-            scratch,
-            files,
+            scratch: home.family.scratch.0.clone(),
             services: context.services,
             notices: context.notices,
             history: context.history,
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
-            access: Arc::new(access),
-            relay: Arc::new(relay),
+            home: RwLock::new(Some(Arc::new(home))),
             tools: RwLock::new(tools),
             kernel_slots,
             cells: Mutex::new(cells),
             drivers: TaskTracker::new(),
         });
-        own_handle.get_or_init(|| Arc::downgrade(&session));
-        Ok(session)
+        resident.session.get_or_init(|| Arc::downgrade(&session));
+        session
+    }
+
+    pub fn home(&self) -> Result<Arc<Home>> {
+        self.home.read().clone().ok_or_else(|| self.has_closed())
+    }
+
+    pub fn has_closed(&self) -> Error {
+        let message = format!("Session {:?} has closed.", self.name);
+        Error::new(ErrorKind::UnknownSession, message)
+    }
+
+    /// The cell that has this kernel's turn.
+    pub fn first_in_line(&self, language: Language) -> Option<Arc<Record>> {
+        self.cells.lock().in_line(language).next().cloned()
+    }
+
+    async fn launch_with(&self, language: Language, spec: KernelSpec) -> Result<Box<dyn Kernel>> {
+        let services = &self.services;
+        let launched = services.launcher(language)?.launch(spec).await;
+        let mut kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
+        for (written_in, code) in self.settings.setup.iter().flatten() {
+            if services.kernel_of(*written_in) == language {
+                let tools = self.tools().list(&services.tools());
+                setup::run(&mut *kernel, *written_in, code, tools).await?;
+            }
+        }
+        tracing::debug!(session = ?self.name, %language, "kernel started");
+        Ok(kernel)
     }
 
     pub fn bind_tools(&self, tools: Toolbox) {
@@ -168,12 +196,20 @@ impl SessionCore {
         cell.stderr = (self.settings.streams == Streams::Split).then(String::new);
         let (bounds, spills) = (self.settings.output_bounds(), &self.services.spills);
         let output = Output::new(bounds, spills, &cell.run_id);
+        let scratch = (run.scratch).map(|files| Arc::new(Scratch::new(self, kernel, files)));
+        let host: Arc<dyn Host> = match &scratch {
+ Some(scratch) => scratch.clone(),
+ None => self.clone(),
+};
         let record = Record::blank(&self.services, cell, output, limits).accepted_by(
-            self.clone(),
+            host.clone(),
             Turn(count),
             &run,
             reply,
         );
+        if let Some(scratch) = scratch {
+            (scratch.resident.scratch_cell).get_or_init(|| Arc::downgrade(&record));
+        }
         cells.live.push(record.clone());
         drop(cells);
         if is_first {
@@ -181,7 +217,7 @@ impl SessionCore {
         }
         let job = Job {
             record: record.clone(),
-            session: self.clone(),
+            session: host,
             code: run.code,
             bindings: run.bindings,
         };
@@ -227,17 +263,14 @@ impl SessionCore {
     pub async fn finish_close(&self) {
         self.drivers.wait().await;
         for slot in self.kernel_slots.values() {
+            slot.keep_steps(0);
             slot.discard();
         }
         for slot in self.kernel_slots.values() {
             slot.ended().await;
         }
-        let scratch = self.scratch.clone();
-        let _ = self
-            .services
-            .runtime
-            .spawn_blocking(move || folders::remove_tree(&scratch))
-            .await;
+        let home = self.home.write().take();
+        let _ = (self.services.runtime.spawn_blocking(move || drop(home))).await;
     }
 
     pub fn to_dormant(&self, why: &str) -> Dormant {
@@ -260,32 +293,15 @@ impl Host for SessionCore {
     }
 
     fn launch(&self, language: Language) -> BoxFuture<'_, Result<Box<dyn Kernel>>> {
-        Box::pin(async move {
-            let services = &self.services;
-            let mut spec =
-                (self.settings).kernel_spec(language, &self.scratch, &services.hidden)?;
-            let access = self.access.clone();
-            let is_confined = spec.policy.level.confines();
-            spec.installs = self.installs(is_confined);
-            // Unconfined installers read the user's settings themselves.
-            let needs_relay = is_confined && spec.installs == Installs::Layered;
-            let relay = needs_relay.then(|| self.relay.clone());
-            spec.gateway = Some(Arc::new(KernelGateway {
-                access,
-                relay,
-                language,
-            }));
-            let launched = services.launcher(language)?.launch(spec).await;
-            let mut kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
-            for (written_in, code) in self.settings.setup.iter().flatten() {
-                if services.kernel_of(*written_in) == language {
-                    let tools = self.tools().list(&services.tools());
-                    setup::run(&mut *kernel, *written_in, code, tools).await?;
-                }
-            }
-            tracing::debug!(session = ?self.name, %language, "kernel started");
-            Ok(kernel)
-        })
+        Box::pin(async move { self.launch_with(language, self.kernel_spec(language)?).await })
+    }
+
+    fn kernel_spec(&self, language: Language) -> Result<KernelSpec> {
+        self.home()?.kernel_spec(self, language)
+    }
+
+    fn undo_depth(&self) -> usize {
+        self.settings.undo_depth
     }
 
     fn next_generation(&self, language: Language) -> u64 {
@@ -312,8 +328,7 @@ impl Host for SessionCore {
     }
 
     fn ahead_of(&self, record: &Record) -> Option<Cell> {
-        let first = self.cells.lock().in_line(record.language).next().cloned();
-        first.map(|first| first.snapshot())
+        (self.first_in_line(record.language)).map(|first| first.snapshot())
     }
 
     fn refuse_queue_behind(&self, detached: &Record) {
@@ -349,7 +364,15 @@ impl Cells {
     fn in_line(&self, language: Language) -> impl Iterator<Item = &Arc<Record>> {
         self.live
             .iter()
-            .filter(move |record| record.language == language)
+            .filter(move |record| record.language == language && !record.is_scratch)
+    }
+
+    fn check_not_exchanging(&self) -> Result<()> {
+        let message = "An undo or restore of this session is under way. Try again after its answer.";
+        match self.is_exchanging {
+            true => Err(Error::new(ErrorKind::Busy, message)),
+            false => Ok(()),
+        }
     }
 
     /// Refuses a run that cannot join the line, else says whether it is the first in it.
@@ -364,6 +387,16 @@ impl Cells {
                 "Cell {id:?} has not settled. Wait for it, stop it, or use another cellId."
             );
             return Err(Error::new(ErrorKind::CellIdInUse, message));
+        }
+        self.check_not_exchanging()?;
+        if run.scratch.is_some() {
+            if self.live.iter().filter(|it| it.is_scratch).count() < limits::SCRATCH_CELLS {
+                return Ok(true);
+            }
+            return Err(Error::limit(format!(
+                "{} scratch cells of this session are live. Wait for some of them first.",
+                limits::SCRATCH_CELLS
+            )));
         }
         let Some(first) = self.in_line(kernel).next() else {
             return Ok(true);

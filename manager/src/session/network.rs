@@ -1,41 +1,30 @@
 //! Sets up a session's gateway, and turns its connections into events.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 
 use cellkeep_gateway::{Access, Attempt, Secret};
 use cellkeep_kernel::Policy;
 
-use super::SessionCore;
+use super::home::Resident;
 use crate::events::{Event, EventKind};
 use crate::settings::Resolved;
 use crate::{Error, Result};
 
-/// `session` is filled in once that exists.
-pub(super) fn access(
-    settings: &Resolved,
-    policy: Policy,
-    session: Arc<OnceLock<Weak<SessionCore>>>,
-) -> Result<Access> {
+pub(super) fn access(settings: &Resolved, policy: Policy, resident: Arc<Resident>) -> Result<Access> {
     let secrets = (settings.secrets.iter())
         .map(|(name, hosts)| Secret::from_environment(name, hosts.clone()))
         .collect::<Result<_, _>>();
-    let report = Box::new(move |attempt| {
-        if let Some(session) = session.get().and_then(Weak::upgrade) {
-            report(&session, attempt);
-        }
-    });
     let hosts = settings.allow_hosts.clone();
-    (secrets.and_then(|secrets| Access::new(policy, hosts, secrets, report)))
+    (secrets.and_then(|secrets| Access::new(policy, hosts, secrets, report(resident))))
         .map_err(Error::invalid)
 }
 
-fn report(session: &SessionCore, attempt: Attempt) {
-    let running = session
-        .cells
-        .lock()
-        .in_line(attempt.language)
-        .next()
-        .cloned();
+pub(super) fn report(resident: Arc<Resident>) -> Box<dyn Fn(Attempt) + Send + Sync> {
+    Box::new(move |attempt| publish(&resident, attempt))
+}
+
+fn publish(session: &Resident, attempt: Attempt) {
+    let running = session.running_cell(attempt.language);
     let kind = EventKind::Network {
         cell_id: running.map(|record| record.cell_id.clone()),
         host: attempt.host,

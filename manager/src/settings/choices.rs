@@ -65,3 +65,15 @@ pub enum Streams {
     /// Into `stderr`.
     Split,
 }
+
+/// Which files a fork or a scratch cell works on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum CopyFiles {
+    /// Its original's.
+    #[default]
+    Shared,
+    /// It starts with the same files at the same paths, and nobody else sees its changes.
+    Own,
+}

@@ -143,6 +143,7 @@ impl Resolved {
             memory_mb: self.memory_mb.unwrap_or(usual_memory_mb),
             max_processes: self.max_processes,
             temp_mb: self.temp_mb,
+            own_files: None,
         };
         cellkeep_sandbox::check_policy(&policy).map_err(|refusal| Error::unavailable(refusal.0))?;
         let mut spec = KernelSpec::new(policy);

@@ -58,6 +58,14 @@ settings! {
         note: "`memoryMb` if that is set",
     }
 
+    /// How many of a kernel's last cells `undo` can take back
+    undo_depth: usize {
+        rule: Count(0, 64),
+        default: 0,
+        note: "1 under MCP",
+        see: "copies.md#undo",
+    }
+
     /// How strongly cells are confined
     sandbox: Sandbox {
         rule: Choice(&["auto", "strict", "basic", "off"]),

@@ -87,6 +87,8 @@ struct StoredCell {
     no_checkpoint: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     queued: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    scratch: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     notice_seq: Option<u64>,
     // These two are asked of a live kernel.

@@ -147,6 +147,9 @@ pub struct Cell {
     /// Whether it has not had its turn.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub queued: bool,
+    /// Whether it runs in a throw-away copy of its kernel.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub scratch: bool,
     /// Its notice, once that is released.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice_seq: Option<u64>,

@@ -146,8 +146,9 @@ pub(super) fn headline(cell: &Cell) -> String {
         .chain(&cell.summary)
         .map(|label| format!(", {label:?}"))
         .collect();
+    let scratch = if cell.scratch { ", scratch" } else { "" };
     format!(
-        "Cell {} ({}{labels}) {outcome}.",
+        "Cell {} ({}{scratch}{labels}) {outcome}.",
         cell.run_id, cell.language
     )
 }

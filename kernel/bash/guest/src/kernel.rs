@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use cellkeep_keeper::numbers::{self, CROWDED_SIGNAL, EMPTY, STACK_SIGNAL};
 use cellkeep_keeper::os::{self, SignalSet};
+use cellkeep_keeper::parked::{Sleeper, park};
 use cellkeep_keeper::progress::Progress;
 use cellkeep_keeper::supervisor::descendants;
 use cellkeep_keeper::wire::{FromKernel, Setup, ToKernel};
@@ -35,6 +36,9 @@ struct Kernel {
     state: Option<Vec<u8>>,
     /// That of the first shell, before any cell.
     first_state: Option<Vec<u8>>,
+    has_rollback: bool,
+    /// Whether it last woke as a copy, and not in a rollback.
+    is_copy: bool,
 }
 
 pub fn serve() -> io::Result<()> {
@@ -51,6 +55,8 @@ pub fn serve() -> io::Result<()> {
     let mut kernel = Kernel {
         progress,
         link,
+        has_rollback: setup.rollback_max_mb.is_some(),
+        is_copy: false,
         setup,
         shell: None,
         state: Some(Vec::new()),
@@ -73,6 +79,14 @@ pub fn serve() -> io::Result<()> {
                     .link
                     .send(&FromKernel::Variables(listed.unwrap_or_default()))?;
             }
+            ToKernel::Checkpoint => match kernel.checkpoint() {
+                Ok(Role::Promoted) => kernel.take_over()?,
+                taken => {
+                    let outcome = taken.map(drop).map_err(|why| why.to_string());
+                    kernel.link.send(&FromKernel::Checkpointed(outcome))?;
+                }
+            },
+            ToKernel::Leave => return Ok(()),
             ToKernel::Exit => {
                 progress.retire_checkpoint();
                 kernel.shell.into_iter().for_each(Shell::close);
@@ -97,8 +111,11 @@ impl Kernel {
         if self.shell.take_if(Shell::has_ended).is_some() && self.state.is_some() {
             eprintln!("[cellkeep: the shell ended between cells. {REPLACED}]");
         }
-        if self.checkpoint()? == Role::Promoted {
-            return self.take_over();
+        match self.has_rollback.then(|| self.checkpoint()) {
+            Some(Ok(Role::Kernel)) => {}
+            Some(Ok(Role::Promoted)) => return self.take_over(),
+            Some(Err(why)) => self.link.send(&FromKernel::NoCheckpoint(why.to_string()))?,
+            None => _ = self.progress.retire_checkpoint(),
         }
         let mut shell = self.shell.take().map_or_else(|| self.start_shell(), Ok)?;
         while SignalSet::all().take_pending() {}
@@ -187,41 +204,32 @@ impl Kernel {
 
     /// Replaces the checkpoint. If it is ever promoted, this returns a second time, in the copy.
     fn checkpoint(&mut self) -> io::Result<Role> {
-        if self.setup.rollback_max_mb.is_none() {
-            return Ok(Role::Kernel);
-        }
         let (progress, order) = (self.progress, self.progress.retire_checkpoint());
         (progress.checkpoint_after).store(progress.ended.load(SeqCst), SeqCst);
-        match self
-            .state
-            .as_ref()
-            .ok_or_else(oversized)
-            .and_then(|_| fork_sibling())
-        {
-            Ok(None) => {
-                progress.park(order, || self.shell = None);
-                return Ok(Role::Promoted);
-            }
-            Ok(Some(copy)) => {
-                progress.checkpoint_pid.store(copy, SeqCst);
-                progress.await_parked();
-            }
-            Err(why) => self.link.send(&FromKernel::NoCheckpoint(why.to_string()))?,
+        self.state.as_ref().ok_or_else(oversized)?;
+        if let Some(copy) = self.fork()? {
+            progress.checkpoint_pid.store(copy, SeqCst);
+            progress.await_parked();
+            return Ok(Role::Kernel);
         }
-        Ok(Role::Kernel)
+        let waking = park(progress, order, self);
+        self.is_copy = waking.is_some();
+        self.has_rollback = waking.is_none_or(|it| it.has_rollback);
+        // A first shell starts in this folder, which may have been mounted anew.
+        let _ = std::env::set_current_dir(&self.setup.workspace);
+        Ok(Role::Promoted)
     }
 
     fn take_over(&mut self) -> io::Result<()> {
         self.link.take_over();
         self.progress.undo_cell();
         self.link.send(&FromKernel::Restored {
-            sentences: vec![REPLACED.into()],
+            sentences: Vec::from_iter((!self.is_copy).then(|| REPLACED.into())),
             children: Vec::new(),
         })
     }
 }
 
-#[derive(PartialEq)]
 enum Role {
     Kernel,
     Promoted,
@@ -233,14 +241,19 @@ fn oversized() -> io::Error {
     ))
 }
 
-/// Copies this process as a child of the keeper. Returns the copy's id, or `None` in the copy.
-fn fork_sibling() -> io::Result<Option<i32>> {
-    let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as libc::c_ulong;
-    // SAFETY: this process has one thread, and the copy has its own memory.
-    match unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) } {
-        -1 => Err(io::Error::last_os_error()),
-        0 => Ok(None),
-        copy => Ok(Some(copy as i32)),
+impl Sleeper for Kernel {
+    fn let_go_of_descriptors(&mut self) {
+        self.shell = None;
+    }
+
+    fn fork(&mut self) -> io::Result<Option<i32>> {
+        let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as libc::c_ulong;
+        // SAFETY: this process has one thread, and the copy has its own memory.
+        match unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) } {
+            -1 => Err(io::Error::last_os_error()),
+            0 => Ok(None),
+            copy => Ok(Some(copy as i32)),
+        }
     }
 }
 

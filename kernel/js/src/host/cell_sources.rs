@@ -7,21 +7,21 @@ const KEPT_SOURCES: usize = 1000;
 const KEPT_SOURCE_BYTES: usize = 1 << 20;
 
 /// The code of the latest cells, newest last.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(crate) struct Sources {
-    cells: VecDeque<(String, Arc<str>)>,
+    cells: VecDeque<(Arc<str>, Arc<str>)>,
     bytes: usize,
 }
 
 impl Sources {
     pub fn get(&self, file: &str) -> Option<Arc<str>> {
-        let (_, code) = self.cells.iter().rfind(|(name, _)| name == file)?;
+        let (_, code) = self.cells.iter().rfind(|(name, _)| &**name == file)?;
         Some(code.clone())
     }
 
     pub fn add(&mut self, file: &str, code: Arc<str>) {
         // A cell that defined no function cannot appear in a later cell's frames.
-        let is_spent = |(_, code): &mut (String, Arc<str>)| !code.contains(['{', '>']);
+        let is_spent = |(_, code): &mut (Arc<str>, Arc<str>)| !code.contains(['{', '>']);
         let mut dropped = self.cells.pop_back_if(is_spent).map_or(0, |it| it.1.len());
         while (self.cells.len() >= KEPT_SOURCES || self.bytes - dropped > KEPT_SOURCE_BYTES)
             && let Some((_, oldest)) = self.cells.pop_front()
@@ -29,7 +29,7 @@ impl Sources {
             dropped += oldest.len();
         }
         self.bytes = self.bytes - dropped + code.len();
-        self.cells.push_back((file.to_owned(), code));
+        self.cells.push_back((file.into(), code));
     }
 }
 

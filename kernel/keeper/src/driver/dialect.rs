@@ -6,6 +6,11 @@ pub trait Dialect: Send {
     /// Turns a cell's bindings into code, for a kernel that reads none itself.
     fn inline_bindings(&self, _cell: &mut CellRequest) {}
 
+    /// The dialect of a copy, if the kernel's guest can make one.
+    fn for_copy(&self) -> Option<Box<dyn Dialect>> {
+        None
+    }
+
     /// Sees each cell as it starts.
     fn remember(&mut self, _run_id: String, _code: String) {}
 

@@ -20,6 +20,8 @@ pub struct GatewayPort {
     gateway: Arc<dyn Gateway>,
     /// `None` until the keeper has handed over a listener in the kernel's own network.
     serving: Option<Box<dyn Send>>,
+    /// A copy that stays in the same network answers on it too, and so outlasts its original.
+    listener: Option<Arc<TcpListener>>,
     user: Arc<User>,
     socket_replies: VecDeque<oneshot::Sender<OwnedFd>>,
 }
@@ -37,13 +39,7 @@ impl GatewayPort {
         commands: mpsc::WeakSender<Command>,
     ) -> Result<Self, String> {
         let has_own_network = plan.outline().has_own_network();
-        let listen = || {
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-                .and_then(|it| Ok((it.local_addr()?.port(), it)))
-        };
-        let bound = (!has_own_network).then(listen).transpose();
-        let bound = bound.map_err(|error| format!("its gateway cannot listen: {error}"))?;
-        let (port, listener) = bound.unzip();
+        let (port, listener) = (!has_own_network).then(listen).transpose()?.unzip();
         let port = *plan.gateway_port.insert(port.unwrap_or(INNER_PORT));
         for (name, value) in gateway.environment(port)? {
             // A secret's real value may be among those that are replaced.
@@ -53,6 +49,7 @@ impl GatewayPort {
         let mut opened = Self {
             gateway,
             serving: None,
+            listener: None,
             user: Arc::new(User {
                 commands,
                 has_own_network,
@@ -63,9 +60,54 @@ impl GatewayPort {
         Ok(opened)
     }
 
+    /// That of a sleeping copy, which answers nobody until it is [woken](Self::wake).
+    pub(super) fn for_copy(&self, commands: mpsc::WeakSender<Command>) -> Self {
+        Self {
+            gateway: self.gateway.clone(),
+            serving: None,
+            listener: self.listener.clone(),
+            user: Arc::new(User {
+                commands,
+                has_own_network: self.user.has_own_network,
+            }),
+            socket_replies: VecDeque::new(),
+        }
+    }
+
+    /// Returns the port on which it now answers, unless the keeper is to bring a new one.
+    pub(super) fn wake(
+        &mut self,
+        gateway: Arc<dyn Gateway>,
+        plan: &Plan,
+        is_apart: bool,
+    ) -> Result<Option<u16>, String> {
+        self.gateway = gateway;
+        let (port, listener) = match self.listener.take() {
+            _ if is_apart && self.user.has_own_network => return Ok(None),
+            // Only the judge can lead a copy to another port than the one that it remembers.
+            _ if is_apart && plan.only_port().is_some() => listen()?,
+            shared => {
+                let shared = shared.ok_or("its gateway has no port")?;
+                with_port(shared.try_clone())?
+            }
+        };
+        self.serve(listener);
+        Ok(Some(port))
+    }
+
     fn serve(&mut self, listener: TcpListener) {
+        self.listener = listener.try_clone().ok().map(Arc::new);
         self.serving = Some(self.gateway.serve(listener, self.user.clone()));
     }
+}
+
+fn listen() -> Result<(u16, TcpListener), String> {
+    with_port(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
+}
+
+fn with_port(listener: std::io::Result<TcpListener>) -> Result<(u16, TcpListener), String> {
+    (listener.and_then(|it| Ok((it.local_addr()?.port(), it))))
+        .map_err(|error| format!("its gateway cannot listen: {error}"))
 }
 
 impl Driver {

@@ -1,27 +1,38 @@
 //! The [`Kernel`] that the manager holds: it passes each call to the driver's task.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    BoxFuture, CellRequest, Census, InterruptHandle, Kernel, Outcome, Turn, Usage, Variable,
+    BoxFuture, CellRequest, Census, Copied, InterruptHandle, Kernel, KernelSpec, Outcome, Turn,
+    Usage, Variable,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::{Command, driver_lost};
+use crate::wire::{COPY_DIED, ToKernel};
 
 /// Places in the queue that only `run`, `interrupt` and `shutdown` may take. The contract lets at
 /// most one of each wait.
 const RESERVED: usize = 4;
 const QUESTION_PATIENCE: Duration = Duration::from_secs(2);
+/// A thread of an earlier cell can keep the kernel from taking a checkpoint.
+const COPY_PATIENCE: Duration = Duration::from_secs(15);
+const COPY_TRIES: usize = 3;
 
 pub(super) struct ProcessKernel {
     commands: mpsc::Sender<Command>,
+    /// Shared with all its copies, so that the last to end knows it.
+    relatives: Arc<()>,
 }
 
 impl ProcessKernel {
-    pub fn new(commands: mpsc::Sender<Command>) -> Self {
-        Self { commands }
+    pub fn new(commands: mpsc::Sender<Command>, relatives: Arc<()>) -> Self {
+        Self {
+            commands,
+            relatives,
+        }
     }
 
     /// A command that is not delivered drops its reply, which each caller allows for.
@@ -103,8 +114,48 @@ impl Kernel for ProcessKernel {
         })
     }
 
+    fn copy(&mut self) -> BoxFuture<'static, Result<Copied, String>> {
+        let order = |commands: &mpsc::Sender<Command>| {
+            let (reply, born) = oneshot::channel();
+            if commands.capacity() > RESERVED {
+                let _ = commands.try_send(Command::Copy(reply));
+            }
+            timeout(COPY_PATIENCE, born)
+        };
+        let (mut ordered, original) = (order(&self.commands), self.commands.downgrade());
+        let relatives = self.relatives.clone();
+        Box::pin(async move {
+            let mut tries = 1..COPY_TRIES;
+            let born = loop {
+                let born = ordered.await.map_err(|_| "the kernel does not answer")?;
+                let born = born.map_err(|_| "the manager lacks descriptors, or is too busy")?;
+                match (born, original.upgrade()) {
+                    (Err(why), Some(commands)) if why == COPY_DIED && tries.next().is_some() => {
+                        ordered = order(&commands);
+                    }
+                    (born, _) => break born?,
+                }
+            };
+            Ok(Copied {
+                kernel: Box::new(Self::new(born.commands, relatives)),
+                note: born.note,
+                home: born.home,
+                depth: born.depth,
+            })
+        })
+    }
+
+    fn wake(&mut self, spec: KernelSpec) -> BoxFuture<'static, Result<Option<String>, String>> {
+        let woken = self.order(|reply| Command::Wake(Box::new(spec), reply));
+        Box::pin(async { woken.await.map_err(|_| "it has been shut down")? })
+    }
+
     fn shutdown(self: Box<Self>) -> BoxFuture<'static, ()> {
-        let gone = self.order(Command::Shutdown);
+        let farewell = match Arc::strong_count(&self.relatives) {
+            1 => ToKernel::Exit,
+            _ => ToKernel::Leave,
+        };
+        let gone = self.order(|reply| Command::Shutdown(farewell, reply));
         Box::pin(async { gone.await.unwrap_or_default() })
     }
 }

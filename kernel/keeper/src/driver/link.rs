@@ -48,7 +48,7 @@ enum Stream {
 
 #[derive(Default)]
 struct Outgoing {
-    frames: VecDeque<(Vec<u8>, Option<OwnedFd>)>,
+    frames: VecDeque<(Vec<u8>, Vec<OwnedFd>)>,
     /// Of the first frame.
     sent: usize,
     held_bytes: usize,
@@ -82,11 +82,11 @@ impl Link {
     pub fn send_with(
         &mut self,
         message: &impl Serialize,
-        descriptor: Option<OwnedFd>,
+        descriptors: impl IntoIterator<Item = OwnedFd>,
     ) -> Result<(), FrameError> {
         let frame = wire::encode(message)?;
         self.outgoing.held_bytes += frame.capacity();
-        self.outgoing.frames.push_back((frame, descriptor));
+        (self.outgoing.frames).push_back((frame, descriptors.into_iter().collect()));
         self.outgoing.flush(self.socket.as_fd());
         Ok(())
     }
@@ -201,14 +201,14 @@ impl Incoming {
 impl Outgoing {
     /// True if the socket is full.
     fn flush(&mut self, socket: BorrowedFd) -> bool {
-        while let Some((frame, descriptor)) = self.frames.front_mut() {
-            let attached = descriptor.as_ref().map(AsFd::as_fd);
-            match wire::send(socket, &frame[self.sent..], attached.as_slice()) {
+        while let Some((frame, descriptors)) = self.frames.front_mut() {
+            let attached: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+            match wire::send(socket, &frame[self.sent..], &attached) {
                 Ok(count) => self.sent += count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return true,
                 Err(_) => self.sent = frame.len(),
             }
-            *descriptor = None;
+            descriptors.clear();
             if self.sent == frame.len() {
                 self.held_bytes -= frame.capacity();
                 self.sent = 0;

@@ -11,8 +11,14 @@ use crate::wire::{Answer, FromKeeper, FromKernel};
 impl Driver {
     pub(super) fn hear_keeper(&mut self, message: FromKeeper) {
         match message {
+            FromKeeper::Refused(why) if self.phase.is_copying() => self.fail_to_copy(why),
             FromKeeper::Refused(why) => self.fail_to_start(StartError::Refused(why)),
-            FromKeeper::Handle => self.keeper_pidfd = self.keeper.take_descriptor(),
+            FromKeeper::Copied {
+                after,
+                sentences,
+                processes,
+            } => self.on_copied(after, &sentences, processes),
+            FromKeeper::Handle => self.keeper_pidfd = self.keeper.take_descriptor().map(Into::into),
             FromKeeper::Listener => self.on_listener(),
             FromKeeper::Socket { is_attached } => self.on_socket(is_attached),
             FromKeeper::Interrupted => self.on_interrupted(),
@@ -75,6 +81,7 @@ impl Driver {
                 children,
             } => self.on_restored(&sentences, children),
             FromKernel::NoCheckpoint(reason) => self.note_no_checkpoint(reason),
+            FromKernel::Checkpointed(outcome) => self.on_checkpointed(outcome),
             FromKernel::Stack(stack) => self.report_stack(&stack),
             FromKernel::Phase(title) => sink.into_iter().for_each(|sink| sink.phase(&title)),
             FromKernel::Display {
@@ -115,12 +122,7 @@ impl Driver {
 
     fn note_no_checkpoint(&mut self, reason: String) {
         if let Some(sink) = &self.cell.sink {
-            let printable = reason.chars().filter(|c| !c.is_control());
-            sink.no_checkpoint(
-                self.cell
-                    .no_checkpoint
-                    .insert(printable.take(300).collect()),
-            );
+            sink.no_checkpoint(self.cell.no_checkpoint.insert(notes::printable(&reason)));
         }
     }
 

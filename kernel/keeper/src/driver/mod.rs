@@ -1,5 +1,6 @@
 //! The task that owns one kernel's sockets and follows its cells.
 
+mod copies;
 mod dialect;
 mod gateway_port;
 mod handle;
@@ -25,11 +26,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use cellkeep_kernel::{
-    CellError, CellRequest, CellSink, Census, Data, Ending, Outcome, Turn, Verdict,
+    CellError, CellRequest, CellSink, Census, Data, Ending, KernelSpec, Outcome, Turn, Verdict,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep, sleep};
 
+use self::copies::{CopyReply, Lineage, WakeReply};
 pub use self::dialect::Dialect;
 use self::gateway_port::GatewayPort;
 use self::input::Input;
@@ -66,8 +68,10 @@ enum Command {
     /// These two come from the gateway.
     Remark(String),
     Socket(oneshot::Sender<OwnedFd>),
-    /// The reply is dropped when all is gone.
-    Shutdown(oneshot::Sender<()>),
+    Copy(CopyReply),
+    Wake(Box<KernelSpec>, WakeReply),
+    /// The reply is dropped when all is gone. The farewell is `Exit` or `Leave`.
+    Shutdown(ToKernel, oneshot::Sender<()>),
 }
 
 /// The outcome of a cell whose driver ended without giving one.
@@ -86,7 +90,7 @@ struct Driver {
     commands: Option<mpsc::Receiver<Command>>,
     keeper: Link,
     keeper_lives: bool,
-    keeper_pidfd: Option<OwnedFd>,
+    keeper_pidfd: Option<Arc<OwnedFd>>,
     kernel: Link,
     output: Output,
     /// Standard error, where streams are split.
@@ -112,6 +116,7 @@ struct Driver {
     /// One question at a time serves all who ask.
     variables_replies: Vec<oneshot::Sender<String>>,
     shutdown_reply: Option<oneshot::Sender<()>>,
+    lineage: Lineage,
 }
 
 #[derive(Default)]
@@ -147,7 +152,7 @@ impl Driver {
                     self.commands = None;
                     self.close();
                 }
-                Event::Command(Some(command)) => self.obey(command),
+                Event::Command(Some(command)) => self.obey(command).await,
                 Event::Keeper(Received::Message(message)) => self.hear_keeper(message),
                 Event::Keeper(_) => self.on_keeper_gone(),
                 Event::Kernel(Received::Message(message)) => self.hear_kernel(message),
@@ -207,7 +212,7 @@ impl Driver {
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    async fn obey(&mut self, command: Command) {
         match command {
             Command::Run(request, outcome) => self.run(request, outcome),
             Command::Interrupt(turn, reply) => self.interrupt(turn, reply),
@@ -259,9 +264,11 @@ impl Driver {
             }
             Command::Remark(text) => self.remark_once(text),
             Command::Socket(reply) => self.ask_for_socket(reply),
-            Command::Shutdown(reply) => {
+            Command::Copy(reply) => self.copy(reply),
+            Command::Wake(spec, reply) => self.wake(*spec, reply).await,
+            Command::Shutdown(farewell, reply) => {
                 (self.commands, self.shutdown_reply) = (None, Some(reply));
-                self.shut_down();
+                self.shut_down(&farewell);
             }
         }
     }
@@ -358,6 +365,7 @@ impl Driver {
         if let Some(outcome) = self.cell.outcome.take() {
             let _ = outcome.send(Outcome { ending, verdict });
         }
+        self.ask_for_checkpoint();
     }
 
     async fn on_deadline(&mut self) {

@@ -132,22 +132,36 @@ pub fn rolled_back(
     }
     processes.splice(..0, killed);
 
-    let mut note = String::from(
-        "Variables are as they were before this cell; its changes to files and other outside \
-         effects stand.",
-    );
-    let mut room = SENTENCES_BYTES;
+    let note = "Variables are as they were before this cell; its changes to files and other \
+        outside effects stand.";
+    let note = match lacks(sentences, &processes, dialect) {
+        Some(lacks) => format!("{note} {lacks}"),
+        None => note.into(),
+    };
+    Verdict::new(KernelState::RolledBack, note)
+}
+
+/// What a promoted checkpoint or a copy does not have. The sentences are the kernel's.
+pub fn lacks(sentences: &[String], processes: &[String], dialect: &dyn Dialect) -> Option<String> {
+    let (mut note, mut room) = (Vec::new(), SENTENCES_BYTES);
     for sentence in sentences {
         if let Some(left) = room.checked_sub(sentence.len() + 1) {
             room = left;
-            note.push(' ');
-            note.extend(sentence.chars().filter(|c| !c.is_control()));
+            note.push(sentence.replace(char::is_control, ""));
         }
     }
-    if let Some(names) = list_processes(&processes, dialect) {
-        note += &format!(" Restart the child processes that you need: {names}.");
+    if let Some(names) = list_processes(processes, dialect) {
+        note.push(format!(
+            "Restart the child processes that you need: {names}."
+        ));
     }
-    Verdict::new(KernelState::RolledBack, note)
+    (!note.is_empty()).then(|| note.join(" "))
+}
+
+/// A short reason that a kernel gave.
+pub fn printable(reason: &str) -> String {
+    let printable = reason.chars().filter(|c| !c.is_control());
+    printable.take(300).collect()
 }
 
 fn list_processes(command_lines: &[String], dialect: &dyn Dialect) -> Option<String> {

@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use cellkeep_kernel::{Kernel, KernelSpec};
-use cellkeep_sandbox::Plan;
+use cellkeep_sandbox::{Plan, own_files};
 use rustix::pipe::{PipeFlags, pipe_with};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::copies::Lineage;
 use super::gateway_port::GatewayPort;
 use super::handle::ProcessKernel;
 use super::link::Link;
@@ -52,7 +54,7 @@ pub async fn start(
 ) -> Result<Box<dyn Kernel>, StartError> {
     let (sender, commands) = mpsc::channel(QUEUED_COMMANDS);
     let (report, ready) = oneshot::channel();
-    let mut port = None;
+    let (mut port, mut files) = (None, Vec::new());
     if let Some(gateway) = spec.gateway.clone().filter(|it| it.needs_port()) {
         let commands = sender.downgrade();
         let opening = tokio::task::spawn_blocking(move || {
@@ -61,42 +63,62 @@ pub async fn start(
         let opened = opening.await.unwrap_or_else(|error| Err(error.to_string()));
         (port, program) = opened.map_err(StartError::Refused)?;
     }
-    let driver = Driver::new(ends, spec, program, commands, report);
-    let mut driver = driver.map_err(|error| StartError::Refused(error.to_string()))?;
-    driver.gateway = port;
+    if spec.policy.own_files.is_some() {
+        files = mounts_for(spec).await.map_err(StartError::Refused)?;
+    }
+    let setup = Setup {
+        executable: program.executable.clone(),
+        venv: program.venv,
+        environment: program.plan.environment.clone(),
+        workspace: spec.policy.workspace.clone(),
+        scratch: spec.policy.scratch.clone(),
+        level: program.plan.level,
+        network: spec.policy.network,
+        memory_mb: program.plan.memory_mb,
+        max_processes: program.plan.max_processes,
+        parallel_width: spec.parallel_width,
+        rollback_max_mb: spec.rollback.then_some(spec.rollback_max_mb),
+    };
+    let (lineage, phase) = (Lineage::new(&program.plan, spec), Phase::Starting(report));
+    let built = Driver::new(ends, lineage, program.dialect, commands, phase);
+    let (mut driver, errors) = built.map_err(|error| StartError::Refused(error.to_string()))?;
+    (driver.gateway, driver.has_rollback, driver.grace) =
+        (port, spec.rollback, spec.interrupt_grace);
+    let start = ToKeeper::Start {
+        plan: Box::new(program.plan),
+        executable: program.executable,
+        files: files.len(),
+    };
+    (driver.keeper.send_with(&start, files))
+        .and_then(|()| (driver.kernel).send_with(&ToKernel::Setup(Box::new(setup)), errors))
+        .map_err(|_| StartError::Refused("a path in its settings is not valid UTF-8".into()))?;
     tokio::spawn(driver.serve());
     ready.await.unwrap_or(Err(StartError::NoKeeper))?;
-    Ok(Box::new(ProcessKernel::new(sender)))
+    Ok(Box::new(ProcessKernel::new(sender, Arc::default())))
+}
+
+/// What gives a kernel the files of this spec, in place of those that its keeper sees.
+pub(super) async fn mounts_for(spec: &KernelSpec) -> Result<Vec<OwnedFd>, String> {
+    let policy = spec.policy.clone();
+    let mounts = tokio::task::spawn_blocking(move || own_files::for_keeper(&policy)).await;
+    (mounts.unwrap_or_else(|error| Err(error.into())))
+        .map_err(|error| format!("the session's files cannot be mounted: {error}"))
 }
 
 impl Driver {
-    fn new(
+    /// Where streams are split, it also returns the kernel's end of the pipe for standard error.
+    pub(super) fn new(
         ends: Ends,
-        spec: &KernelSpec,
-        program: Program,
+        lineage: Lineage,
+        dialect: Box<dyn Dialect>,
         commands: mpsc::Receiver<Command>,
-        report: oneshot::Sender<Result<(), StartError>>,
-    ) -> io::Result<Self> {
-        let (plan, executable) = (program.plan, program.executable);
-        let setup = Setup {
-            executable: executable.clone(),
-            venv: program.venv,
-            environment: plan.environment.clone(),
-            workspace: spec.policy.workspace.clone(),
-            scratch: spec.policy.scratch.clone(),
-            level: plan.level,
-            network: spec.policy.network,
-            memory_mb: plan.memory_mb,
-            max_processes: plan.max_processes,
-            parallel_width: spec.parallel_width,
-            rollback_max_mb: spec.rollback.then_some(spec.rollback_max_mb),
-        };
-        let plan = Box::new(plan);
-        let start = ToKeeper::Start { plan, executable };
-        let error_pipe = spec.splits_streams.then(|| pipe_with(PipeFlags::CLOEXEC));
+        phase: Phase,
+    ) -> io::Result<(Self, Option<OwnedFd>)> {
+        let origin = &lineage.origin;
+        let error_pipe = origin.splits_streams.then(|| pipe_with(PipeFlags::CLOEXEC));
         let (errors, kernels_errors) = error_pipe.transpose()?.unzip();
         let errors = errors.map(|pipe| Output::new(pipe, |sink, bytes| sink.error_output(bytes)));
-        let mut driver = Self {
+        let driver = Self {
             commands: Some(commands),
             keeper: Link::new(ends.keeper)?.taking_descriptors(),
             keeper_lives: true,
@@ -105,17 +127,17 @@ impl Driver {
             output: Output::new(ends.output, |sink, bytes| sink.output(bytes))?,
             errors: errors.transpose()?,
             gateway: None,
-            phase: Phase::Starting(report),
+            phase,
             cell: Cell::default(),
             skipped: 0,
             calls: tools::Calls::default(),
-            dialect: program.dialect,
+            dialect,
             limits: Limits {
-                memory_mb: setup.memory_mb,
-                max_processes: setup.max_processes,
+                memory_mb: origin.plan.memory_mb,
+                max_processes: origin.plan.max_processes,
             },
-            has_rollback: setup.rollback_max_mb.is_some(),
-            grace: spec.interrupt_grace,
+            has_rollback: false,
+            grace: None,
             watched_at: Instant::now(),
             stack_replies: Vec::new(),
             stack_deadline: None,
@@ -123,14 +145,8 @@ impl Driver {
             sweep_replies: VecDeque::new(),
             variables_replies: Vec::new(),
             shutdown_reply: None,
+            lineage,
         };
-        let not_text = |_| io::Error::other("a path in its settings is not valid UTF-8");
-        driver.keeper.send_with(&start, None).map_err(not_text)?;
-        let setup = ToKernel::Setup(Box::new(setup));
-        driver
-            .kernel
-            .send_with(&setup, kernels_errors)
-            .map_err(not_text)?;
-        Ok(driver)
+        Ok((driver, kernels_errors))
     }
 }

@@ -52,23 +52,10 @@ impl Starter {
 
     /// Asks for a keeper, and also says whether the process lived to hear it.
     pub fn fork_keeper(&self, outline: Outline, files: &[BorrowedFd]) -> io::Result<(Ends, bool)> {
-        let (keeper, keepers_end) = socket_pair(SocketType::STREAM)?;
-        let (kernel, kernels_end) = socket_pair(SocketType::STREAM)?;
-        let (output, writing_end) = pipe_with(PipeFlags::CLOEXEC)?;
-        let theirs = [
-            keepers_end.as_fd(),
-            kernels_end.as_fd(),
-            writing_end.as_fd(),
-        ];
+        let (ends, theirs) = Ends::new()?;
+        let theirs = theirs.each_ref().map(AsFd::as_fd);
         let lives = self.request(&ToStarter::Keeper(outline), &[&theirs, files].concat())?;
-        Ok((
-            Ends {
-                keeper,
-                kernel,
-                output,
-            },
-            lives,
-        ))
+        Ok((ends, lives))
     }
 
     /// Blocks while the queue is full. False if the process has died.
@@ -95,6 +82,21 @@ impl Starter {
         let mut bytes = [0; 2048];
         let count = self.errors.read_at(&mut bytes, 0).unwrap_or(0);
         String::from_utf8_lossy(&bytes[..count]).into()
+    }
+}
+
+impl Ends {
+    /// Also returns the other ends, in the same order.
+    pub(super) fn new() -> io::Result<(Self, [OwnedFd; 3])> {
+        let (keeper, keepers_end) = socket_pair(SocketType::STREAM)?;
+        let (kernel, kernels_end) = socket_pair(SocketType::STREAM)?;
+        let (output, writing_end) = pipe_with(PipeFlags::CLOEXEC)?;
+        let ours = Self {
+            keeper,
+            kernel,
+            output,
+        };
+        Ok((ours, [keepers_end, kernels_end, writing_end]))
     }
 }
 

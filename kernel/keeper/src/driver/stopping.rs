@@ -8,6 +8,7 @@ use cellkeep_kernel::{Ending, KILL_PATIENCE, KernelState, Turn, Verdict};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::copies::{Unborn, WakeReply};
 use super::notes::{self, Fate};
 use super::{Driver, StartError, ending, overrule};
 use crate::wire::{Answer, Death, DeathCause, FromKernel, ToKeeper, ToKernel};
@@ -27,6 +28,10 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub enum Phase {
     Starting(oneshot::Sender<Result<(), StartError>>),
+    /// A copy goes through these three instead.
+    Unborn(Unborn),
+    Asleep,
+    Waking(Instant, Option<WakeReply>),
     Idle,
     Running,
     Stopping(Stop),
@@ -62,9 +67,13 @@ impl Phase {
         match self {
             Self::Stopping(stop) => Some(stop.next_step),
             Self::Killing(due, _) | Self::Restoring(due, _) => Some(*due),
-            Self::Exiting(due) | Self::Closing(due) => Some(*due),
+            Self::Waking(due, _) | Self::Exiting(due) | Self::Closing(due) => Some(*due),
             _ => None,
         }
+    }
+
+    pub fn is_copying(&self) -> bool {
+        matches!(self, Self::Unborn(_) | Self::Asleep | Self::Waking(..))
     }
 }
 
@@ -120,6 +129,7 @@ impl Driver {
             Phase::Starting(_) => self.fail_to_start(StartError::Died(fate.describe(self.limits))),
             Phase::Idle | Phase::Running | Phase::Stopping(_) => self.kill(Some(fate)),
             Phase::Restoring(..) => self.kill(Some(fate)),
+            _ if self.phase.is_copying() => self.fail_to_copy(fate.describe(self.limits)),
             _ => {}
         }
     }
@@ -240,6 +250,7 @@ impl Driver {
                 self.give_up(&fate, verdict);
             }
             Phase::Exiting(_) => self.close(),
+            Phase::Waking(..) => self.fail_to_copy("it did not wake".into()),
             _ => {
                 let verdict = self.overrule_keeper().await;
                 self.settle(Fate::Died(DeathCause::Killed).ending(self.limits), verdict);
@@ -249,7 +260,8 @@ impl Driver {
     }
 
     async fn overrule_keeper(&mut self) -> Verdict {
-        let Some(keeper) = self.keeper_pidfd.take() else {
+        // That would end its relatives too.
+        let Some(keeper) = self.keeper_pidfd.take().filter(|_| self.lineage.is_alone()) else {
             return notes::unknown();
         };
         let ending = move || overrule::end_all(&keeper, OVERRULE_PATIENCE);
@@ -272,10 +284,13 @@ impl Driver {
     pub(super) fn on_death(&mut self, death: Death) {
         let died = Fate::Died(death.cause);
         let fate = match &self.phase {
-            Phase::Starting(_) => {
+            Phase::Starting(_) | Phase::Unborn(_) | Phase::Asleep | Phase::Waking(..) => {
                 let words = String::from_utf8_lossy(&self.take_late_output()).into_owned();
                 let how = format!("{} (it {})", words.trim(), died.describe(self.limits));
-                return self.fail_to_start(StartError::Died(how));
+                return match self.phase.is_copying() {
+                    true => self.fail_to_copy(notes::printable(how.trim())),
+                    false => self.fail_to_start(StartError::Died(how)),
+                };
             }
             Phase::Exiting(_) => return self.close(),
             Phase::Closing(_) | Phase::Gone(_) | Phase::Finished => return,
@@ -299,7 +314,7 @@ impl Driver {
                 notes::lost(&format!("the kernel {why} as the cell ended")),
             );
             self.leave(why);
-        } else if death.checkpoint_after == Some(self.cell.number - 1) {
+        } else if self.has_rollback && death.checkpoint_after == Some(self.cell.number - 1) {
             self.keeper.send(&ToKeeper::Promote);
             let restoration = Restoration {
                 fate,
@@ -348,6 +363,7 @@ impl Driver {
                 );
                 self.settle_by(&restoration.fate, verdict);
             }
+            Phase::Waking(_, reply) => self.on_woken(sentences, reply),
             other => self.out_of_turn(other),
         }
     }
@@ -356,6 +372,10 @@ impl Driver {
         match self.phase {
             Phase::Starting(_) => self.fail_to_start(StartError::NoKeeper),
             Phase::Gone(_) => self.keeper_lives = false,
+            Phase::Unborn(_) | Phase::Asleep | Phase::Waking(..) => {
+                self.keeper_lives = false;
+                self.fail_to_copy("the process that watches over it has ended".into());
+            }
             Phase::Exiting(_) | Phase::Closing(_) | Phase::Finished => {
                 let fate = Fate::Died(DeathCause::Killed);
                 self.settle(
@@ -390,15 +410,16 @@ impl Driver {
         self.leave(fate.describe(self.limits));
     }
 
-    fn leave(&mut self, why: String) {
+    pub(super) fn leave(&mut self, why: String) {
+        self.refuse_copies(&why);
         self.keeper.hang_up();
         self.phase = Phase::Gone(why);
     }
 
-    pub(super) fn shut_down(&mut self) {
+    pub(super) fn shut_down(&mut self, farewell: &ToKernel) {
         match self.phase {
             Phase::Idle => {
-                self.kernel.send(&ToKernel::Exit);
+                self.kernel.send(farewell);
                 self.phase = Phase::Exiting(Instant::now() + EXIT_PATIENCE);
             }
             _ => self.close(),

@@ -2,16 +2,11 @@
 
 use std::path::Path;
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use rustix::process::{WaitOptions, wait};
+use rustix::process::WaitOptions;
 
-use super::freezer;
-use super::tracee::Tracee;
-use crate::os::{self, SignalSet, list_proc, read_proc};
+use crate::os::{self, list_proc, read_proc};
 use crate::progress::CHECKPOINT_NAME;
-use crate::socket::timespec;
-use crate::wire::DeathCause;
 
 /// Some builds of Linux lack these lists; then all of `/proc` has to be searched.
 static LISTS_CHILDREN: LazyLock<bool> =
@@ -27,7 +22,7 @@ pub const ANY_CHILD: WaitOptions =
 pub struct Process {
     pub pid: i32,
     pub parent: i32,
-    group: i32,
+    pub group: i32,
     pub threads: u64,
     /// False for a zombie, unless only its first thread has ended.
     pub alive: bool,
@@ -97,13 +92,20 @@ pub fn children(pid: i32) -> Vec<(i32, Process)> {
     found
 }
 
-pub fn own_children() -> Vec<Process> {
-    let found = children(os::pid()).into_iter();
-    found.map(|(_, child)| child).collect()
+/// Orphans and checkpoints become children of that thread.
+pub fn first_threads_children() -> Vec<i32> {
+    let own = os::pid();
+    if !*LISTS_CHILDREN {
+        return children(own).into_iter().map(|it| it.1.pid).collect();
+    }
+    let listed = read_proc(&format!("/proc/{own}/task/{own}/children"));
+    listed.split(' ').flat_map(str::parse).collect()
 }
 
 pub fn child_commands() -> Vec<String> {
-    let lines = own_children().into_iter().map(|child| child.command_line());
+    let lines = children(os::pid())
+        .into_iter()
+        .map(|it| it.1.command_line());
     lines.filter(|line| !line.is_empty()).collect()
 }
 
@@ -116,55 +118,4 @@ pub fn families(mut roots: Vec<Process>, at_most: usize) -> Vec<Process> {
         next += 1;
     }
     roots
-}
-
-/// Collects the children that have ended.
-pub fn reap(mut ended: impl FnMut(i32, DeathCause)) {
-    while let Ok(Some((pid, status))) = wait(ANY_CHILD) {
-        let pid = pid.as_raw_nonzero().get();
-        if let Some(thread) = Tracee::new(pid, status) {
-            freezer::release_latecomer(thread);
-            continue;
-        }
-        let cause = match status.terminating_signal() {
-            Some(signal) => DeathCause::Signal(signal),
-            None => DeathCause::Exit(status.exit_status().unwrap_or_default()),
-        };
-        ended(pid, cause);
-    }
-}
-
-/// Waits until a child has ended, or `patience` has passed.
-pub fn pause(patience: Duration) {
-    let patience = timespec(patience);
-    let patience = libc::timespec {
-        tv_sec: patience.tv_sec,
-        tv_nsec: patience.tv_nsec,
-    };
-    let child_ended = SignalSet::of(&[libc::SIGCHLD]);
-    // SAFETY: the set and the time are valid, and the details may be null.
-    unsafe { libc::sigtimedwait(&child_ended.0, std::ptr::null_mut(), &patience) };
-}
-
-/// Returns once `spared` is the only descendant left.
-///
-/// Orphans come to the keeper, so killing its own children over and over reaches them all.
-pub fn kill_all_but(spared: Option<i32>, mut ended: impl FnMut(i32, DeathCause)) {
-    let own_group = rustix::process::getpgrp().as_raw_nonzero().get();
-    loop {
-        reap(&mut ended);
-        let mut victims = own_children();
-        victims.retain(|child| Some(child.pid) != spared);
-        if victims.is_empty() {
-            return;
-        }
-        for victim in victims {
-            // No fork escapes a signal to its group, so this overtakes a fork bomb.
-            if victim.group != own_group && Some(victim.group) != spared {
-                os::kill(-victim.group, libc::SIGKILL);
-            }
-            os::kill(victim.pid, libc::SIGKILL);
-        }
-        pause(Duration::from_millis(20));
-    }
 }

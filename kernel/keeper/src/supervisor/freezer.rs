@@ -5,15 +5,17 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, recv, socketpair};
 use rustix::process::{Pid, waitpid};
 
-use super::descendants::{self, ANY_CHILD};
+use super::descendants::ANY_CHILD;
 use super::tracee::{self, Tracee};
 use super::waits::{Sleep, Wait};
+use super::ward::Ward;
 use crate::os::{list_proc, read_proc};
 use crate::socket::{is_transient, timespec};
 use crate::thread_image::{FREEZE, FROZEN, ThreadImage};
@@ -45,16 +47,21 @@ impl Freezer {
 
     /// Obeys the kernel's next request, if it has made one. It calls `meanwhile` as it waits, since
     /// a cell can make it wait.
-    pub fn serve(&mut self, kernel: Option<i32>, meanwhile: &mut dyn FnMut()) {
+    pub fn serve(&mut self, ward: &Ward, kernel: Option<i32>, meanwhile: &mut dyn FnMut()) {
         let mut request = [0];
         if recv(&self.requests, &mut request, RecvFlags::DONTWAIT).is_err() {
             return;
         }
-        self.frozen.clear();
+        if !std::mem::take(&mut self.frozen).is_empty() {
+            ward.is_tracing.store(false, SeqCst);
+        }
         let Some(kernel) = kernel.filter(|_| request == FREEZE) else {
             return;
         };
+        // It stays so after a freeze that failed, whose threads may yet stop.
+        ward.is_tracing.store(true, SeqCst);
         let mut freeze = Freeze {
+            ward,
             kernel,
             answers: self.requests.as_fd(),
             deadline: Instant::now() + PATIENCE,
@@ -70,6 +77,7 @@ impl Freezer {
 }
 
 struct Freeze<'a> {
+    ward: &'a Ward,
     kernel: i32,
     answers: BorrowedFd<'a>,
     deadline: Instant,
@@ -116,7 +124,7 @@ impl Freeze<'_> {
         while !stopping.is_empty() && Instant::now() < self.deadline {
             let reported: Vec<_> = stopping.keys().filter_map(|id| report_of(*id)).collect();
             if reported.is_empty() {
-                descendants::pause(LOOK_AGAIN);
+                self.ward.pause(LOOK_AGAIN);
                 (self.meanwhile)();
             }
             for (id, thread) in reported {

@@ -2,12 +2,14 @@
 //!
 //! `RLIMIT_DATA` binds one process and misses shared memory; `RLIMIT_NPROC` does not bind root.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cellkeep_sandbox::{Plan, THREAD_ALLOWANCE};
 
-use super::descendants::{self, Process};
+use super::descendants::Process;
 use super::storage::Storage;
+use super::ward::Ward;
 use crate::os::{field, read_proc};
 use crate::wire::DeathCause;
 
@@ -44,9 +46,10 @@ pub enum Finding {
 }
 
 pub struct Watch {
+    ward: Arc<Ward>,
     memory_bytes: u64,
     max_processes: usize,
-    storage: Storage,
+    pub storage: Storage,
     next_look: Instant,
     interval: Duration,
     alert_until: Instant,
@@ -57,9 +60,10 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, ward: Arc<Ward>) -> Self {
         let now = Instant::now();
         Self {
+            ward,
             memory_bytes: plan.memory_mb.saturating_mul(1 << 20),
             max_processes: plan.max_processes as usize,
             storage: Storage::new(plan),
@@ -107,10 +111,10 @@ impl Watch {
         (finding, room.try_into().unwrap_or(i32::MAX))
     }
 
-    /// All the keeper's descendants, or enough to be too many, and apart from them the checkpoint.
+    /// All the ward's processes, or enough to be too many, and apart from them the checkpoint.
     fn survey(&self, checkpoint: Option<i32>) -> (Vec<Process>, Option<Process>) {
         let allowed = self.max_processes + PASSING_PROCESSES;
-        let mut live = descendants::families(descendants::own_children(), allowed + 2);
+        let mut live = self.ward.processes(allowed + 2);
         let parked = live.iter().position(|p| Some(p.pid) == checkpoint);
         let parked = parked.map(|index| live.swap_remove(index));
         (live, parked)
@@ -173,7 +177,7 @@ impl Watch {
     fn pace(&mut self, live: &[Process], cell_running: bool) -> Duration {
         let now = (live.iter().map(|p| p.cpu_ticks).sum(), live.len());
         let working = std::mem::replace(&mut self.seen, now) != now;
-        let alone = matches!(live, [kernel] if kernel.threads == 1);
+        let alone = live.iter().map(|p| p.threads).sum::<u64>() <= 1;
         if working && live.len() > 1 {
             CLOSE
         } else if working || self.storage.is_unfinished() || Instant::now() < self.alert_until {

@@ -4,33 +4,36 @@
 //! says so, freezes threads for a checkpoint, enforces the limits, and ends every descendant when
 //! the manager's socket closes.
 
+mod copies;
 pub mod descendants;
+mod escort;
+mod fittings;
 mod freezer;
 mod limits;
+mod manager;
 mod serve;
 pub mod starter;
 mod storage;
 mod tracee;
 mod waits;
+mod ward;
 
 use std::fs::File;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use cellkeep_sandbox::Outline;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open, set_parent_process_death_signal};
+use cellkeep_sandbox::{Outline, Plan};
+use rustix::process::{Resource, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
 
+use self::fittings::Fittings;
+use self::manager::Manager;
+use self::serve::Keeper;
+use crate::numbers;
 use crate::os::{self, SignalSet};
 use crate::progress::Progress;
-use crate::wire::{self, FrameReader, FromKeeper, ToKeeper};
-use crate::{numbers, socket};
-
-/// From Linux's `fcntl.h`; the libc crate does not have it for every target.
-const F_SETSIG: libc::c_int = 10;
+use crate::wire::{FromKeeper, ToKeeper};
 
 /// What a kernel needs if it has still to start its program.
 pub struct Confined {
@@ -44,10 +47,8 @@ pub fn spawn(outline: Outline, descriptors: Vec<OwnedFd>) -> io::Result<Option<C
     let Ok([socket, control, output]) = <[OwnedFd; 3]>::try_from(descriptors) else {
         return Err(io::Error::other("a request lacks its descriptors"));
     };
-    let mut manager = Manager {
-        socket,
-        frames: FrameReader::new(),
-    };
+    let socket = Arc::new(socket);
+    let manager = Manager::new(socket.clone());
     // SAFETY: the starter and a zygote have one thread.
     match unsafe { cellkeep_sandbox::fork_keeper(outline.level) } {
         Ok(Some(_)) => Ok(None),
@@ -55,7 +56,7 @@ pub fn spawn(outline: Outline, descriptors: Vec<OwnedFd>) -> io::Result<Option<C
             manager.tell(&FromKeeper::Refused(error.to_string()));
             Ok(None)
         }
-        Ok(None) => match start_kernel(&mut manager, outline, control, output) {
+        Ok(None) => match start_kernel(Manager::new(socket), outline, control, output) {
             Ok(confined) => Ok(Some(confined)),
             Err(error) => {
                 manager.tell(&FromKeeper::Refused(error.to_string()));
@@ -67,7 +68,7 @@ pub fn spawn(outline: Outline, descriptors: Vec<OwnedFd>) -> io::Result<Option<C
 
 /// Succeeds only in the kernel.
 fn start_kernel(
-    manager: &mut Manager,
+    mut manager: Manager,
     outline: Outline,
     control: OwnedFd,
     output: OwnedFd,
@@ -84,18 +85,22 @@ fn start_kernel(
     drop(output);
 
     let outlined = outline.enter().map_err(io::Error::other)?;
-    let ToKeeper::Start { plan, executable } = manager.wait_for_request()? else {
+    let ToKeeper::Start {
+        plan,
+        executable,
+        files,
+    } = manager.wait_for_request()?
+    else {
         return Err(io::Error::other("the keeper was given no plan"));
     };
+    let plan: &Plan = Box::leak(plan);
     manager.hand_over_pidfd();
-    if let Some(port) = plan.gateway_port.filter(|_| outline.has_own_network()) {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-        manager.hand_over(&FromKeeper::Listener, listener.as_fd());
-    }
-    let cage = plan.enter(outlined).map_err(io::Error::other)?;
-    let progress_file = Progress::create()?;
-    let (dump_reader, dump_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-    let freezer = freezer::Freezer::new()?;
+    manager.listen_for_gateway(plan)?;
+    let mut files = manager.take_descriptors(files);
+    let counted = files.pop().map(Arc::new);
+    let cage = plan.enter(outlined, &files).map_err(io::Error::other)?;
+    drop(files);
+    let (fittings, theirs) = Fittings::new()?;
 
     // SAFETY: the keeper has one thread until `supervise`.
     let Some(kernel) = (unsafe { os::fork() })? else {
@@ -103,9 +108,10 @@ fn start_kernel(
         numbers::place(File::open("/dev/null")?, 0)?;
         numbers::place(0, numbers::EMPTY)?;
         numbers::place(control, numbers::CONTROL)?;
-        numbers::place(dump_writer, numbers::DUMP)?;
-        numbers::place(freezer.kernels_end.as_fd(), numbers::FREEZER)?;
-        numbers::place(progress_file, numbers::PROGRESS)?;
+        numbers::place(theirs.dumps, numbers::DUMP)?;
+        numbers::place(theirs.orders, numbers::ORDERS)?;
+        numbers::place(fittings.freezer.kernels_end.as_fd(), numbers::FREEZER)?;
+        numbers::place(theirs.progress, numbers::PROGRESS)?;
         numbers::place(File::open("/proc/loadavg")?, numbers::LOADAVG)?;
         cage.confine().map_err(io::Error::other)?;
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -116,94 +122,18 @@ fn start_kernel(
         });
     };
 
-    drop((control, dump_writer));
+    let page = Progress::map(&theirs.progress);
+    drop((control, theirs));
     // With "cellkeep" in its name, `pkill -9 cellkeep` would end it before it had ended the rest.
     let _ = rustix::thread::set_name(c"kernel-keeper");
-    let served = cage.supervise().map_err(io::Error::other).and_then(|()| {
-        let watch = limits::Watch::new(&plan);
-        let progress = Progress::map(progress_file)?;
-        serve::Keeper::new(manager, progress, kernel, dump_reader, watch)?.serve(freezer);
-        Ok(())
-    });
-    descendants::kill_all_but(None, |_, _| {});
-    served?;
-    os::exit(0)
-}
-
-/// The keeper's end of its socket.
-struct Manager {
-    socket: OwnedFd,
-    frames: FrameReader,
-}
-
-impl Manager {
-    /// Has Linux send SIGCONT with each request and with the socket's end. So a suspended keeper
-    /// goes on, even if the manager was killed. The signal does that although it is blocked.
-    fn wake_on_news(&self) -> io::Result<()> {
-        let flags = rustix::fs::fcntl_getfl(&self.socket)?.bits() as libc::c_int;
-        for (command, argument) in [
-            (libc::F_SETOWN, os::pid()),
-            (F_SETSIG, libc::SIGCONT),
-            (libc::F_SETFL, flags | libc::O_ASYNC),
-        ] {
-            // SAFETY: the socket is open, and each of these commands takes one integer.
-            if unsafe { libc::fcntl(self.socket.as_raw_fd(), command, argument) } == -1 {
-                return Err(io::Error::last_os_error());
-            }
-        }
-        Ok(())
-    }
-
-    /// Lets the manager end a keeper that does not obey. A host that forbids pidfds goes without.
-    fn hand_over_pidfd(&self) {
-        if let Ok(pidfd) = pidfd_open(getpid(), PidfdFlags::empty()) {
-            self.hand_over(&FromKeeper::Handle, pidfd.as_fd());
-        }
-    }
-
-    /// So few bytes go whole or not at all. False if the socket is full.
-    fn hand_over(&self, message: &FromKeeper, descriptor: BorrowedFd) -> bool {
-        let send = |frame: Vec<u8>| wire::send(self.socket.as_fd(), &frame, &[descriptor]).is_ok();
-        wire::encode(message).is_ok_and(send)
-    }
-
-    /// A socket stays in the network in which it was made, whoever holds it.
-    fn hand_over_socket(&self) {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let made = socket_with(AddressFamily::INET, SocketType::STREAM, flags, None);
-        let message = |is_attached| FromKeeper::Socket { is_attached };
-        if !made.is_ok_and(|socket| self.hand_over(&message(true), socket.as_fd())) {
-            self.tell(&message(false));
-        }
-    }
-
-    /// A manager that has gone is noticed at the next read.
-    fn tell(&self, message: &FromKeeper) {
-        if let Ok(frame) = wire::encode(message) {
-            let _ = socket::send_all(self.socket.as_fd(), &frame);
-        }
-    }
-
-    fn next_request(&mut self) -> io::Result<Option<ToKeeper>> {
-        loop {
-            if let Some(request) = self.frames.take().map_err(io::Error::other)? {
-                return Ok(Some(request));
-            }
-            let mut buffer = [0; 4096];
-            match socket::receive(self.socket.as_fd(), &mut buffer, &mut Vec::new()) {
-                Ok(count) => self.frames.feed(&buffer[..count]),
-                Err(error) if socket::is_transient(&error) => return Ok(None),
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    fn wait_for_request(&mut self) -> io::Result<ToKeeper> {
-        loop {
-            match self.next_request()? {
-                Some(request) => return Ok(request),
-                None => socket::readable(self.socket.as_fd(), None)?,
-            };
-        }
-    }
+    // Each copy takes a dozen.
+    let mut descriptors = getrlimit(Resource::Nofile);
+    descriptors.current = descriptors.maximum;
+    let _ = setrlimit(Resource::Nofile, descriptors);
+    // On an error the keeper exits, and its death signal ends the kernel, which has run no cell.
+    cage.supervise().map_err(io::Error::other)?;
+    let mut keeper = Keeper::new(manager, plan, page?, fittings)?;
+    (keeper.kernel, keeper.watch.storage.counted) = (Some(kernel), counted);
+    keeper.start(|_| Ok(()))?;
+    ward::collect_children()
 }

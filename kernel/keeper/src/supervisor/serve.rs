@@ -1,25 +1,30 @@
-//! The keeper's loop.
+//! The keeper's loop for one ward.
 
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use cellkeep_sandbox::Plan;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::Manager;
 use super::descendants::{self, Process};
+use super::fittings::Fittings;
 use super::freezer::Freezer;
 use super::limits::{Finding, Memory, Watch};
+use super::manager::Manager;
+use super::ward::Ward;
 use crate::numbers::{CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL};
-use crate::os::{self, SignalSet};
+use crate::os;
 use crate::progress::{self, Progress};
 use crate::socket::{self, timespec};
 use crate::wire::{Death, DeathCause, FromKeeper, ToKeeper};
 
 /// The most processes that one walk of the tree takes in.
-const WALK: usize = 4096;
+pub const WALK: usize = 4096;
+const STACK_BYTES: usize = 512 * 1024;
 /// The longest that one sweep keeps the keeper from the manager's next request.
 const SWEEP_PATIENCE: Duration = Duration::from_millis(50);
 /// Processes over a limit get this many sweeps' time to go, before the kernel goes with them.
@@ -27,37 +32,61 @@ const SWEEPS: u32 = 10;
 const DUMP_PATIENCE: Duration = Duration::from_millis(300);
 const DUMP_PAUSE: Duration = Duration::from_millis(20);
 
-pub struct Keeper<'a> {
-    manager: &'a mut Manager,
-    progress: &'static Progress,
-    /// `None` from a death until the promotion.
-    kernel: Option<i32>,
-    /// Readable while a SIGCHLD is pending.
-    child_ended: OwnedFd,
+pub struct Keeper {
+    pub manager: Manager,
+    pub plan: &'static Plan,
+    pub ward: Arc<Ward>,
+    pub progress: &'static Progress,
+    /// `None` from a death until the promotion, and in a copy that has not been woken.
+    pub kernel: Option<i32>,
+    pub watch: Watch,
+    pub orders: OwnedFd,
+    /// That of its processes, unless it is the keeper's own.
+    pub user_namespace: Option<Arc<OwnedFd>>,
     dumps: OwnedFd,
-    watch: Watch,
+    freezer: Option<Freezer>,
 }
 
-impl<'a> Keeper<'a> {
+impl Keeper {
     pub fn new(
-        manager: &'a mut Manager,
+        manager: Manager,
+        plan: &'static Plan,
         progress: &'static Progress,
-        kernel: i32,
-        dumps: OwnedFd,
-        watch: Watch,
+        fittings: Fittings,
     ) -> io::Result<Self> {
+        let ward = Ward::new()?;
         Ok(Self {
             manager,
+            plan,
+            watch: Watch::new(plan, ward.clone()),
+            ward,
             progress,
-            kernel: Some(kernel),
-            child_ended: SignalSet::of(&[libc::SIGCHLD]).descriptor()?,
-            dumps,
-            watch,
+            kernel: None,
+            orders: fittings.orders,
+            user_namespace: None,
+            dumps: fittings.dumps,
+            freezer: Some(fittings.freezer),
         })
     }
 
+    /// Starts the ward's thread, which serves if `prepare` succeeds.
+    pub fn start(
+        mut self,
+        prepare: impl FnOnce(&mut Self) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let work = move || match prepare(&mut self) {
+            Ok(()) => self.serve(),
+            Err(error) => self.manager.tell(&FromKeeper::Refused(error.to_string())),
+        };
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        thread.spawn(work).map(drop)
+    }
+
     /// Returns when the manager has closed its socket.
-    pub fn serve(mut self, mut freezer: Freezer) {
+    fn serve(&mut self) {
+        let (Some(mut freezer), ward) = (self.freezer.take(), self.ward.clone()) else {
+            return;
+        };
         loop {
             loop {
                 match self.manager.next_request() {
@@ -66,15 +95,17 @@ impl<'a> Keeper<'a> {
                     Err(_) => return,
                 }
             }
-            freezer.serve(self.kernel, &mut || self.enforce_limits());
+            freezer.serve(&ward, self.kernel, &mut || self.enforce_limits());
             self.reap();
             self.enforce_limits();
             let mut watched = [
                 PollFd::new(&self.manager.socket, PollFlags::IN),
-                PollFd::new(&self.child_ended, PollFlags::IN),
+                PollFd::new(&ward.bell, PollFlags::IN),
                 PollFd::new(&freezer.requests, PollFlags::IN),
             ];
-            let _ = poll(&mut watched, Some(&timespec(self.watch.until_next_look())));
+            if !ward.has_news() {
+                let _ = poll(&mut watched, Some(&timespec(self.watch.until_next_look())));
+            }
         }
     }
 
@@ -124,6 +155,19 @@ impl<'a> Keeper<'a> {
             ToKeeper::Socket => self.manager.hand_over_socket(),
             ToKeeper::Usage => self.manager.tell(&self.usage()),
             ToKeeper::Clear { cell } => self.manager.tell(&FromKeeper::Cleared(self.clear(cell))),
+            ToKeeper::Copy { after } => self.copy(after),
+            ToKeeper::Wake {
+                files,
+                is_apart,
+                has_rollback,
+                gateway_port,
+            } => {
+                cellkeep_sandbox::redirect_gateway(self.ward.mark, gateway_port);
+                let files = self.manager.take_descriptors(files);
+                if let Err(error) = self.wake(is_apart, has_rollback, files) {
+                    self.manager.tell(&FromKeeper::Refused(error.to_string()));
+                }
+            }
         }
     }
 
@@ -171,7 +215,7 @@ impl<'a> Keeper<'a> {
             }
         }
         // Read second, to catch the orphans of children that ended meanwhile.
-        let orphans = descendants::own_children().into_iter();
+        let orphans = self.ward.children().into_iter();
         let ours = [kernel, self.progress.checkpoint_pid.load(SeqCst)];
         roots.extend(orphans.filter(|child| is_new(child) && !ours.contains(&child.pid)));
         descendants::families(roots, WALK)
@@ -192,7 +236,7 @@ impl<'a> Keeper<'a> {
             if Instant::now() > deadline {
                 return false;
             }
-            descendants::pause(Duration::from_micros(300));
+            self.ward.pause(Duration::from_micros(300));
             self.reap();
         }
         self.reap();
@@ -200,9 +244,8 @@ impl<'a> Keeper<'a> {
     }
 
     fn reap(&mut self) {
-        SignalSet::of(&[libc::SIGCHLD]).take_pending();
         let mut death = None;
-        descendants::reap(|pid, cause| {
+        self.ward.reap(|pid, cause| {
             forget_checkpoint(self.progress, pid);
             death = death.or(self.kernel.filter(|kernel| *kernel == pid).and(Some(cause)));
         });
@@ -211,8 +254,13 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    /// The checkpoint that the kernel names, if that really is a child of the keeper's.
-    fn checkpoint(&self) -> Option<i32> {
+    /// The checkpoint that the kernel names, if that really is this ward's.
+    pub fn checkpoint(&self) -> Option<i32> {
+        self.claimed_checkpoint().filter(|pid| self.ward.owns(*pid))
+    }
+
+    /// The same, if it is a child of the keeper's.
+    pub fn claimed_checkpoint(&self) -> Option<i32> {
         let claimed = self
             .progress
             .checkpoint()
@@ -221,24 +269,32 @@ impl<'a> Keeper<'a> {
         (process.alive && process.is_ours()).then_some(claimed)
     }
 
-    /// Ends all but the checkpoint, and reports it.
-    fn bury(&mut self, cause: DeathCause) {
-        let Some(kernel) = self.kernel else { return };
-        let checkpoint = self.checkpoint();
+    /// The command lines of the processes that cells started, or only of those older than the last.
+    pub fn older_processes(&self, but_the_last_cells: bool) -> Vec<String> {
         let start = self.progress.cell_start();
-        let own_command = Process::read(checkpoint.unwrap_or(kernel)).map(|p| p.command_line());
-        let ours = [kernel, self.progress.runner.swap(0, SeqCst)];
-        let older_processes = descendants::families(descendants::own_children(), 64)
-            .iter()
-            .filter(|p| p.alive && !start.precedes(p.start_tick, p.pid) && !ours.contains(&p.pid))
+        let is_new = |p: &Process| but_the_last_cells && start.precedes(p.start_tick, p.pid);
+        let own = self.checkpoint().or(self.kernel).and_then(Process::read);
+        let own_command = own.map(|p| p.command_line());
+        let ours = [self.kernel, Some(self.progress.runner.load(SeqCst))];
+        (self.ward.processes(64).iter())
+            .filter(|p| p.alive && !is_new(p) && !ours.contains(&Some(p.pid)))
             .map(|process| (process.is_ours(), process.command_line()))
             // Checkpoints, old and new, look like the kernel.
             .filter(|(ours, line)| {
                 !(line.is_empty() || *ours && Some(line) == own_command.as_ref())
             })
             .map(|(_, line)| line)
-            .collect();
-        descendants::kill_all_but(checkpoint, |pid, _| forget_checkpoint(self.progress, pid));
+            .collect()
+    }
+
+    /// Ends all but the checkpoint, and reports it.
+    fn bury(&mut self, cause: DeathCause) {
+        if self.kernel.is_none() {
+            return;
+        }
+        let (checkpoint, older_processes) = (self.checkpoint(), self.older_processes(true));
+        self.progress.runner.store(0, SeqCst);
+        (self.ward).kill_all_but(checkpoint, |pid, _| forget_checkpoint(self.progress, pid));
         self.kernel = None;
         let after = self.progress.checkpoint_after.load(SeqCst);
         self.manager.tell(&FromKeeper::Died(Death {
@@ -261,8 +317,8 @@ impl<'a> Keeper<'a> {
         };
         self.progress.checkpoint_pid.store(0, SeqCst);
         os::kill(kernel, libc::SIGCONT);
-        let order = self.progress.order.load(SeqCst);
-        progress::announce(&self.progress.order, order | progress::PROMOTE);
+        self.progress.order.fetch_or(progress::PROMOTE, SeqCst);
+        self.progress.ring();
     }
 
     fn enforce_limits(&mut self) {
@@ -327,7 +383,7 @@ impl<'a> Keeper<'a> {
             os::kill(runner, libc::SIGCONT);
             let deadline = Instant::now() + SWEEPS * SWEEP_PATIENCE;
             while !self.watch.all_fit(self.checkpoint()) && Instant::now() < deadline {
-                descendants::pause(Duration::from_millis(1));
+                self.ward.pause(Duration::from_millis(1));
                 self.sweep(cell);
             }
         }
@@ -345,7 +401,7 @@ impl<'a> Keeper<'a> {
         let deadline = Instant::now() + SWEEPS * SWEEP_PATIENCE;
         let mut killed = false;
         loop {
-            let mut victims = descendants::families(descendants::own_children(), WALK);
+            let mut victims = self.ward.processes(WALK);
             victims.retain(|process| process.alive && !spared.contains(&Some(process.pid)));
             if victims.is_empty() {
                 return killed;
@@ -359,7 +415,7 @@ impl<'a> Keeper<'a> {
             for victim in victims {
                 os::kill(victim.pid, libc::SIGKILL);
             }
-            descendants::pause(Duration::from_millis(1));
+            self.ward.pause(Duration::from_millis(1));
         }
     }
 
@@ -367,7 +423,7 @@ impl<'a> Keeper<'a> {
     fn leftovers(&self) -> Vec<Process> {
         let is_copying = || self.progress.order.load(SeqCst) != self.progress.parked.load(SeqCst);
         let was_copying = is_copying();
-        let mut found = descendants::families(descendants::own_children(), WALK);
+        let mut found = self.ward.processes(WALK);
         let may_be_copying = was_copying || is_copying();
         let spared = self.own_parts();
         let kernel = self.kernel.and_then(Process::read);
@@ -404,17 +460,16 @@ impl<'a> Keeper<'a> {
                 os::kill(victim.pid, libc::SIGKILL);
                 killed.insert(victim.pid);
             }
-            descendants::pause(Duration::from_millis(1));
+            self.ward.pause(Duration::from_millis(1));
         }
     }
 
     fn usage(&self) -> FromKeeper {
-        let descendants = descendants::families(descendants::own_children(), WALK);
-        // The keeper's own figure includes every process that it has buried.
-        let keeper = Process::read(os::pid());
-        let ticks: u64 = descendants.iter().chain(&keeper).map(|p| p.cpu_ticks).sum();
+        let descendants = self.ward.processes(WALK);
+        let ticks: u64 = descendants.iter().map(|p| p.cpu_ticks).sum();
+        let buried_ms = self.ward.buried_micros.load(SeqCst) / 1000;
         FromKeeper::Usage {
-            cpu_ms: ticks * 1000 / rustix::param::clock_ticks_per_second(),
+            cpu_ms: buried_ms + ticks * 1000 / rustix::param::clock_ticks_per_second(),
             memory_bytes: descendants.iter().map(|p| Memory::of(p).share).sum(),
             processes: self.leftovers().len()
                 + [self.kernel, self.runner()].iter().flatten().count(),
@@ -440,6 +495,16 @@ impl<'a> Keeper<'a> {
             patience = DUMP_PAUSE;
         }
         String::from_utf8_lossy(&text[..filled]).into()
+    }
+}
+
+impl Drop for Keeper {
+    /// The manager's socket closes only afterwards, which tells it that all is gone.
+    fn drop(&mut self) {
+        self.freezer = None;
+        self.ward.close();
+        // SAFETY: nothing else holds this ward's page.
+        unsafe { Progress::unmap(self.progress) };
     }
 }
 

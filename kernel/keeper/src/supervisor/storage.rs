@@ -4,10 +4,13 @@
 //! a full disk, but it keeps its variables and can delete.
 
 use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cellkeep_sandbox::paths::own_path;
 use cellkeep_sandbox::{Plan, Tally};
 
 use super::descendants::Process;
@@ -27,6 +30,8 @@ const LIFTING_PASSES: u8 = 2;
 
 pub struct Storage {
     scratch: PathBuf,
+    /// The folder to count, if the session's files are not those that the keeper sees.
+    pub counted: Option<Arc<OwnedFd>>,
     on_disk: Quota,
     in_memory: Quota,
     /// The unfinished walk, and when it began.
@@ -75,6 +80,7 @@ impl Storage {
     pub fn new(plan: &Plan) -> Self {
         Self {
             scratch: plan.scratch.clone(),
+            counted: None,
             on_disk: Quota::new(plan.temp_mb),
             in_memory: Quota::new(plan.memory_mb),
             walk: None,
@@ -126,7 +132,9 @@ impl Storage {
                 return None;
             }
             self.counted_at_ticks = ticks;
-            self.walk = Some((Tally::new(&self.scratch, self.on_disk.enough()), now));
+            let held = self.counted.as_ref().map(|it| own_path(it).join("."));
+            let folder = held.as_ref().unwrap_or(&self.scratch);
+            self.walk = Some((Tally::new(folder, self.on_disk.enough()), now));
         }
         let (tally, began) = self.walk.as_mut()?;
         while now.elapsed() < SLICE {

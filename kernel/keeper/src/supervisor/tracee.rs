@@ -112,13 +112,18 @@ fn general() -> usize {
     libc::NT_PRSTATUS as usize
 }
 
-fn address<T>(value: &mut T) -> usize {
+pub fn address<T>(value: &mut T) -> usize {
     from_mut(value).expose_provenance()
 }
 
 /// # Safety
 /// Where the request writes to the keeper's memory, its argument must be an address fit for that.
-unsafe fn request(what: libc::c_uint, thread: i32, first: usize, second: usize) -> io::Result<()> {
+pub unsafe fn request(
+    what: libc::c_uint,
+    thread: i32,
+    first: usize,
+    second: usize,
+) -> io::Result<()> {
     // SAFETY: up to the caller.
     match unsafe {
         libc::syscall(

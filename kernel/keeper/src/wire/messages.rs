@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use cellkeep_sandbox::kin::Parting;
 use cellkeep_sandbox::{Level, Outline, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,8 @@ pub enum ToKeeper {
     Start {
         plan: Box<Plan>,
         executable: PathBuf,
+        /// How many descriptors come with it: those of `own_files::for_keeper`, or none.
+        files: usize,
     },
     /// Cells are running: look at memory and processes often.
     Watch,
@@ -62,7 +65,42 @@ pub enum ToKeeper {
     Clear {
         cell: u64,
     },
+    /// Copy a checkpoint that is from this cell or later. The copy's sockets, to the keeper and to
+    /// the kernel, and its two pipes come with it. The answer, `Copied`, comes on the first.
+    Copy {
+        after: u64,
+    },
+    /// Make a sleeping copy a kernel.
+    Wake {
+        /// As in `Start`, if it is to have other files than its original.
+        files: usize,
+        /// Whether it goes to another session than its original's.
+        is_apart: bool,
+        has_rollback: bool,
+        gateway_port: Option<u16>,
+    },
 }
+
+/// One packet from the keeper to a checkpoint.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// The descriptors that `parked::COPYS_OWN` lists come with it, and then the copy's shared page.
+    Copy { after: u64 },
+    /// The namespaces to join come with it.
+    Wake(Waking),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Waking {
+    /// `None` for a copy that stays in its original's session.
+    pub parting: Option<Parting>,
+    /// Whether its paths now lead to other files.
+    pub has_moved: bool,
+    pub has_rollback: bool,
+}
+
+/// A new copy's one packet to the keeper: what it will lack, or why it could not be made.
+pub type Birth = Result<Vec<String>, String>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromKeeper {
@@ -96,6 +134,14 @@ pub enum FromKeeper {
     },
     /// How many processes were killed, or why some still run.
     Cleared(Result<usize, String>),
+    /// The copy sleeps as its original was after this cell.
+    Copied {
+        after: u64,
+        /// Untrusted.
+        sentences: Vec<String>,
+        /// The command lines of the original's child processes.
+        processes: Vec<String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -146,6 +192,10 @@ pub enum ToKernel {
     Resume,
     /// Run exit handlers, flush files and leave.
     Exit,
+    /// Only flush files and leave, since exit handlers could remove what its copies still use.
+    Leave,
+    /// Bring the checkpoint up to date, even with rollback off. Answered by `Checkpointed`.
+    Checkpoint,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -176,6 +226,8 @@ pub enum Answer {
 pub enum FromKernel {
     Ready,
     NoCheckpoint(String),
+    /// The error says why there is none.
+    Checkpointed(Result<(), String>),
     Display {
         mime_type: String,
         data: String,
@@ -221,6 +273,9 @@ pub enum FromKernel {
         children: Vec<String>,
     },
 }
+
+/// Why a copy is refused that was killed before it had its own ward. Another try may succeed.
+pub const COPY_DIED: &str = "its copy died";
 
 /// The exit status of a kernel that can no longer use its socket.
 pub const CUT_OFF_STATUS: i32 = 213;

@@ -12,7 +12,7 @@ pub use messages::*;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 /// The most descriptors that travel with one message.
-pub const MAX_DESCRIPTORS: usize = 6;
+pub const MAX_DESCRIPTORS: usize = cellkeep_sandbox::own_files::MOST_ROOTS + 1;
 
 /// Sends what fits without waiting. The descriptors travel with the first byte.
 pub fn send(socket: BorrowedFd, bytes: &[u8], descriptors: &[BorrowedFd]) -> io::Result<usize> {

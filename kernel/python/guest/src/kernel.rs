@@ -159,6 +159,12 @@ impl Kernel<'_> {
                 RESUMED.store(cell(), SeqCst);
                 self.checkpoints.outdate();
             }
+            Waited::Got(ToKernel::Checkpoint) => self.checkpoint_for_copies(),
+            Waited::Got(ToKernel::Leave) => {
+                self.progress.retire_checkpoint();
+                checkpoint::flush_files(&self.runtime);
+                os::exit(0);
+            }
             Waited::Got(ToKernel::Exit) => {
                 self.progress.retire_checkpoint();
                 let has_files = checkpoint::holds_descriptors();
@@ -177,10 +183,9 @@ impl Kernel<'_> {
         bindings: Option<&str>,
         input: Option<OwnedFd>,
     ) {
-        while self.checkpoints.needs_taking(&self.runtime) {
-            if self.checkpoint() == Role::Promoted {
-                return;
-            }
+        self.checkpoints.drop_if_off();
+        if self.update_checkpoint() == Role::Promoted {
+            return;
         }
         if let Some(reason) = self.checkpoints.refusal() {
             self.send(&FromKernel::NoCheckpoint(reason.into()));
@@ -243,6 +248,23 @@ impl Kernel<'_> {
             cell: cell(),
             clean,
         });
+    }
+
+    fn update_checkpoint(&mut self) -> Role {
+        while self.checkpoints.needs_taking(&self.runtime) {
+            if self.checkpoint() == Role::Promoted {
+                return Role::Promoted;
+            }
+        }
+        Role::Kernel
+    }
+
+    fn checkpoint_for_copies(&mut self) {
+        self.checkpoints.demand();
+        if self.update_checkpoint() == Role::Kernel {
+            let outcome = self.checkpoints.end_demand();
+            self.send(&FromKernel::Checkpointed(outcome));
+        }
     }
 
     fn checkpoint(&mut self) -> Role {

@@ -9,7 +9,6 @@ use rustix::io::Errno;
 
 use super::{Fault, FileError, Files};
 use crate::grants::own_tmp;
-use crate::paths::Route;
 
 /// One name in a folder.
 #[derive(Debug)]
@@ -23,7 +22,7 @@ impl Files {
     /// The entries of a folder that has at most `most`, by name.
     pub fn list(&self, path: impl AsRef<Path>, most: usize) -> Result<Vec<Entry>, FileError> {
         self.at(path.as_ref(), |path| {
-            let real = Route::follow(path)?.real;
+            let real = self.follow(path)?.real;
             self.allow_read(&real)?;
             // The first kernel makes the folder that stands for `/tmp`.
             if own_tmp(&self.policy).is_some_and(|own| own == real && !own.exists()) {
@@ -61,7 +60,7 @@ impl Files {
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         self.at(path.as_ref(), |path| {
             let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-            let parent = Route::follow(parent)?.real;
+            let parent = self.follow(parent)?.real;
             let real = parent.join(name);
             self.allow_write(&real)?;
             let own_tmp = own_tmp(&self.policy);

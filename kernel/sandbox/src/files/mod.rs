@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rustix::fs::{Mode, OFlags, mkdirat, openat, readlinkat};
+use rustix::fs::{Mode, OFlags, ResolveFlags, mkdirat, openat, readlinkat};
 use rustix::io::Errno;
 
 use crate::Policy;
 use crate::grants::{GIT_CONTROLS, may_read, on_host};
-use crate::paths::{Route, open_real, within};
+use crate::paths::{Route, open_beneath, open_real, own_path, within};
 use crate::system::SYSTEM;
 use crate::tally::{ENTRY_BYTES, Tally};
 
@@ -98,7 +98,7 @@ impl Files {
 
     pub fn metadata(&self, path: impl AsRef<Path>) -> Result<Metadata, FileError> {
         self.at(path.as_ref(), |path| {
-            let entry = self.entry(&Route::follow(path)?.real, OFlags::empty())?;
+            let entry = self.entry(&self.follow(path)?.real, OFlags::empty())?;
             Ok(File::from(entry).metadata()?)
         })
     }
@@ -121,7 +121,7 @@ impl Files {
 
     pub fn canonicalize(&self, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         self.at(path.as_ref(), |path| {
-            let real = Route::follow(path)?.real;
+            let real = self.follow(path)?.real;
             self.entry(&real, OFlags::empty())?;
             Ok(real)
         })
@@ -140,15 +140,15 @@ impl Files {
     }
 
     fn open_regular(&self, path: &Path) -> Result<File, Fault> {
-        let real = Route::follow(path)?.real;
+        let real = self.follow(path)?.real;
         self.allow_read(&real)?;
         regular(self.open_judged(&real, OFlags::RDONLY | HARMLESS)?)
     }
 
     fn put(&self, path: &Path, bytes: &[u8], how: OFlags) -> Result<PathBuf, Fault> {
-        let real = Route::follow(path)?.real;
+        let real = self.follow(path)?.real;
         self.allow_write(&real)?;
-        if self.policy.is_scratch(&real) {
+        if self.policy.is_scratch(&real) || self.policy.own_files.is_some() {
             self.claim_room(&real, bytes.len() as u64, how)?;
         }
         let (parent, name) = real.parent().zip(real.file_name()).ok_or(Errno::ISDIR)?;
@@ -164,7 +164,11 @@ impl Files {
 
     /// Refuses a write that would take the scratch folder past its limit.
     fn claim_room(&self, real: &Path, bytes: u64, how: OFlags) -> Result<(), Fault> {
-        let held = real.symlink_metadata().ok().map(|file| file.len());
+        let held = self
+            .reach(real)
+            .symlink_metadata()
+            .ok()
+            .map(|file| file.len());
         let growth = match held {
             None => bytes.max(ENTRY_BYTES),
             Some(held) if how == OFlags::TRUNC => bytes.saturating_sub(held),
@@ -175,7 +179,8 @@ impl Files {
             return Ok(());
         }
         let limit = self.policy.temp_mb.saturating_mul(1 << 20);
-        let used = Tally::new(&self.policy.scratch, limit).finish();
+        let own = self.policy.own_files.as_ref().map(|own| &own.changes);
+        let used = Tally::new(own.unwrap_or(&self.policy.scratch), limit).finish();
         let Some(room) = limit.checked_sub(used.saturating_add(growth)) else {
             let reason = format!(
                 "the session's temporary files would pass `tempMb` ({} MiB). Empty some, as \
@@ -190,8 +195,8 @@ impl Files {
 
     fn unfollowed(&self, path: &Path) -> Result<OwnedFd, Fault> {
         let real = match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) => Route::follow(parent)?.real.join(name),
-            _ => Route::follow(path)?.real,
+            (Some(parent), Some(name)) => self.follow(parent)?.real.join(name),
+            _ => self.follow(path)?.real,
         };
         self.entry(&real, OFlags::NOFOLLOW)
     }
@@ -229,7 +234,23 @@ impl Files {
         Ok(folder)
     }
 
+    fn follow(&self, path: &Path) -> io::Result<Route> {
+        Route::follow_by(path, |real| self.reach(real).read_link())
+    }
+
+    /// Where this process finds a path that has no link on the way to its last name.
+    fn reach(&self, real: &Path) -> PathBuf {
+        match (&self.policy.own_files, real.strip_prefix("/")) {
+            (Some(own), Ok(inside)) => own_path(&own.root).join(inside),
+            _ => real.into(),
+        }
+    }
+
     fn open_judged(&self, real: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        if let Some(own) = &self.policy.own_files {
+            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+            return Ok(open_beneath(&own.root, real, flags, resolve)?);
+        }
         if !self.policy.level.confines() {
             // This level also serves hosts that lack `openat2`.
             let flags = flags | OFlags::CLOEXEC;

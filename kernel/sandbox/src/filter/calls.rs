@@ -11,6 +11,12 @@ const SYS_REMOVEXATTRAT: c_long = 466;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 const SYS_FILE_SETATTR: c_long = 469;
 
+pub(crate) const SYS_SETRLIMIT: c_long = if cfg!(target_arch = "x86_64") {
+    160
+} else {
+    164
+};
+
 /// Ways into other processes, the mounts or the user's keys, and large parts of Linux that no
 /// cell needs. What takes a capability on the host fails without being listed.
 pub(crate) const FORBIDDEN: &[c_long] = &[

@@ -30,6 +30,8 @@ pub(crate) enum Action {
     Fail(c_int),
     /// The keeper decides.
     Judge,
+    /// It fails with `ENOSYS`, unless the keeper is tracing the caller for this.
+    Trace,
 }
 
 /// A test of 32 bits of what seccomp knows of a call.
@@ -190,6 +192,7 @@ fn answer(action: Action) -> sock_filter {
         Action::Allow => libc::SECCOMP_RET_ALLOW,
         Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
         Action::Judge => libc::SECCOMP_RET_USER_NOTIF,
+        Action::Trace => libc::SECCOMP_RET_TRACE,
     };
     instruction(BPF_RET, value, 0, 0)
 }

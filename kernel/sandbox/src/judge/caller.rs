@@ -11,11 +11,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::{field, status_of};
-use crate::paths::hold;
+use crate::paths::{hold, open_beneath};
 
 #[derive(Clone, Copy)]
 pub(super) struct Caller {
@@ -61,18 +61,21 @@ impl Caller {
 
     /// Holds the file that a path leads the caller to, so that it cannot be swapped once judged.
     pub fn find(self, folder: RawFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        // Followed here, any other link to a descriptor would lead to the keeper's.
+        let mut resolve = ResolveFlags::NO_MAGICLINKS;
         let (start, path) = match through_descriptor(path) {
             Some((descriptor, rest)) if rest.as_os_str().is_empty() => {
                 return self.file(descriptor);
             }
-            Some((descriptor, rest)) => (descriptor, rest),
-            None if path.is_absolute() => (libc::AT_FDCWD, path),
-            None => (folder, path),
+            Some((descriptor, rest)) => (self.file(descriptor)?, rest),
+            None if path.is_absolute() => {
+                // A copy with files of its own has another root than the keeper.
+                resolve |= ResolveFlags::IN_ROOT;
+                (hold(format!("/proc/{}/root", self.thread))?, path)
+            }
+            None => (self.file(folder)?, path),
         };
-        // Followed here, any other link to a descriptor would lead to the keeper's.
-        let resolve = ResolveFlags::NO_MAGICLINKS;
-        let (start, flags) = (self.file(start)?, flags | OFlags::PATH | OFlags::CLOEXEC);
-        Ok(openat2(start, path, flags, Mode::empty(), resolve)?)
+        Ok(open_beneath(&start, path, flags | OFlags::PATH, resolve)?)
     }
 }
 

@@ -22,6 +22,7 @@ use rustix::net::{
 };
 
 use self::caller::Caller;
+pub use self::sockets::redirect_gateway;
 use crate::Plan;
 use crate::error::checked;
 use crate::filter::calls::{CHANGES_ATTRIBUTES, OPENS, place_in};

@@ -10,7 +10,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-use super::processes::descends;
+use super::processes::is_callers;
 use super::{Call, Caller, Judge, Ruling};
 use crate::paths::{hold, within};
 
@@ -45,7 +45,7 @@ pub(super) fn judge(judge: &Judge, call: &Call, flags_place: usize) -> io::Resul
     let Ok(folder) = hold(format!("/proc/{process}")) else {
         return Ok(Ruling::Proceed);
     };
-    if is_by_id && !descends(first)? {
+    if is_by_id && !is_callers(call, first)? {
         // `ps` and psutil pass over a process that has gone, where a denial would end their walk.
         let granted = within(&path, &judge.plan.readable);
         return granted.then_some(Ruling::Proceed).ok_or(Errno::SRCH.into());

@@ -1,4 +1,4 @@
-//! Lets a call reach only the processes that descend from this keeper.
+//! Lets a call reach only the processes that descend from this keeper, and bear the caller's mark.
 
 use std::io;
 
@@ -6,6 +6,7 @@ use rustix::io::Errno;
 
 use super::{Call, Ruling, field, status_of};
 use crate::filter::calls::{ASKS_ABOUT, CLOCK_KIND_BITS, SCHEDULES, USES_CLOCK, place_in};
+use crate::kin::mark_of;
 
 /// Bounds the walk up a family tree that may change meanwhile.
 const MAX_GENERATIONS: usize = 4096;
@@ -18,18 +19,22 @@ pub(super) fn judge(call: &Call) -> io::Result<Ruling> {
         target = !(target >> CLOCK_KIND_BITS);
     }
     let ours = match target {
-        1.. => descends(&target.to_string())?,
+        1.. => is_callers(call, &target.to_string())?,
         _ if number != libc::SYS_kill => return Err(Errno::INVAL.into()),
         // The caller's own group.
         0 => true,
         // Every process of the user.
         -1 => false,
-        _ => descends(&member_of(target.unsigned_abs())?)?,
+        _ => is_callers(call, &member_of(target.unsigned_abs())?)?,
     };
     ours.then_some(Ruling::Proceed).ok_or(Errno::PERM.into())
 }
 
-pub(super) fn descends(process: &str) -> io::Result<bool> {
+pub(super) fn is_callers(call: &Call, process: &str) -> io::Result<bool> {
+    Ok(descends(process)? && process.parse().ok().and_then(mark_of) == mark_of(call.pid as i32))
+}
+
+fn descends(process: &str) -> io::Result<bool> {
     let keeper = std::process::id().to_string();
     let mut status = status_of(process)?;
     for _ in 0..MAX_GENERATIONS {

@@ -2,12 +2,14 @@
 //!
 //! The call cannot simply go ahead once judged: another thread could change the address meanwhile.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{OFlags, getxattr};
 use rustix::io::Errno;
@@ -16,7 +18,21 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 use super::{Call, Caller, Judge, Ruling, field};
 use crate::error::checked;
+use crate::kin::mark_of;
 use crate::paths::{own_path, within};
+
+fn ports() -> MutexGuard<'static, BTreeMap<u64, u16>> {
+    static BY_MARK: Mutex<BTreeMap<u64, u16>> = Mutex::new(BTreeMap::new());
+    BY_MARK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A copy's processes still ask for the first kernel's port. From now on they get this one.
+pub fn redirect_gateway(mark: u64, port: Option<u16>) {
+    match port {
+        Some(port) => ports().insert(mark, port),
+        None => ports().remove(&mark),
+    };
+}
 
 /// Gives a new TCP socket that is connected to the gateway already.
 ///
@@ -24,6 +40,8 @@ use crate::paths::{own_path, within};
 /// `connect` resets it, which is judged. That holds only after a `connect` that waited.
 pub(super) fn to_gateway(judge: &Judge, call: &Call) -> io::Result<Ruling> {
     let port = judge.plan.only_port().ok_or(Errno::ACCESS)?;
+    let own_port = mark_of(call.pid as i32).and_then(|mark| ports().get(&mark).copied());
+    let port = own_port.unwrap_or(port);
     let flags = OFlags::from_bits_retain(call.data.args[1] as u32);
     let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.set_nonblocking(flags.contains(OFlags::NONBLOCK))?;

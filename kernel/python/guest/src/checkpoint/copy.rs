@@ -9,11 +9,13 @@ use cellkeep_keeper::supervisor::descendants::child_commands;
 use cellkeep_keeper::wire::FromKernel;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 
 use super::descriptors::{Descriptor, Descriptors, Watched};
 use super::fork::{self, ExitRecords};
 use super::losses::Losses;
 use super::mappings::{Memory, Unmarked};
+use super::parked::Parked;
 use super::threads::{self, Activity, Frozen};
 use super::timers::Timers;
 use super::{identity, revival, running_loops, stdio};
@@ -38,6 +40,8 @@ pub struct Waking {
     losses: Losses,
     timers: Timers,
     children: Vec<String>,
+    had_children: bool,
+    pub has_rollback: bool,
 }
 
 pub struct Copier {
@@ -108,6 +112,7 @@ impl Copier {
         let descriptors = Descriptors::survey(open, pythons, &memory.shared)?;
         let timers = Timers::survey();
         let children = descriptors.may_lead_to_child().then(child_commands);
+        let had_children = has_children();
 
         (progress.checkpoint_after).store(progress.ended.load(SeqCst), SeqCst);
         let failed = |error| format!("the kernel could not fork: {error}");
@@ -126,10 +131,21 @@ impl Copier {
             }));
         }
 
-        progress.park(order, || descriptors.let_go());
+        let mut parked = Parked {
+            memory,
+            descriptors,
+            records,
+        };
+        let as_copy = parked.sleep(progress, order);
+        let Parked {
+            memory,
+            descriptors,
+            ..
+        } = parked;
 
         let mut losses = Losses {
             old_process: process,
+            is_copy: as_copy.is_some(),
             ..Losses::default()
         };
         memory.restore(&mut losses);
@@ -145,6 +161,8 @@ impl Copier {
             losses,
             timers,
             children: children.unwrap_or_default(),
+            had_children,
+            has_rollback: as_copy.is_none_or(|it| it.has_rollback),
         })))
     }
 }
@@ -153,7 +171,9 @@ impl Waking {
     /// Returns what the manager is to be told.
     pub fn finish(self, runtime: &Bound<'_, PyAny>) -> PyResult<FromKernel> {
         let thread_ids = self.losses.thread_ids.clone();
-        mark_children_killed(runtime.py())?;
+        if self.had_children {
+            mark_children_killed(runtime.py())?;
+        }
         let sentences = runtime.call_method1("after_promotion", (self.losses,))?;
         self.timers.restore(&thread_ids);
         revival::finish();
@@ -162,6 +182,12 @@ impl Waking {
             children: self.children,
         })
     }
+}
+
+/// Those that have ended count, until they are waited for.
+fn has_children() -> bool {
+    let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    !matches!(waitid(WaitId::All, look), Err(rustix::io::Errno::CHILD))
 }
 
 /// A thread that waits for a `Popen` is told that there is no such child, and would take that for a
@@ -185,7 +211,7 @@ fn mark_children_killed(py: Python<'_>) -> PyResult<()> {
 
 /// What a buffer holds at the checkpoint could be written by both the kernel and its copy.
 /// Returns the descriptors of Python's own file objects.
-fn flush(runtime: &Bound<'_, PyAny>, open: &[Descriptor]) -> Result<Vec<RawFd>, String> {
+pub fn flush(runtime: &Bound<'_, PyAny>, open: &[Descriptor]) -> Result<Vec<RawFd>, String> {
     let writers: Vec<_> = open.iter().filter_map(Descriptor::as_file_writer).collect();
     if writers.is_empty() {
         return Ok(writers);

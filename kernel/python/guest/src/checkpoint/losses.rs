@@ -13,6 +13,7 @@ pub struct Losses {
     pub connections: Vec<String>,
     pub broken_kinds: Vec<&'static str>,
     pub shared_memory: bool,
+    pub is_copy: bool,
     pub old_process: i32,
     pub thread_ids: Vec<(i32, i32)>,
 }

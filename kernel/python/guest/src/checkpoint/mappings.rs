@@ -1,12 +1,17 @@
 //! The memory that a fork does not copy: what is shared, and what is marked to be left out.
 
 use std::ffi::c_void;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::ptr::null_mut;
 
 use cellkeep_keeper::os::read_proc;
 use cellkeep_keeper::progress;
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
+use rustix::fs::{Mode, OFlags, open};
+use rustix::mm::{
+    Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags, madvise, mmap, mmap_anonymous,
+    mprotect, mremap_fixed,
+};
 
 use crate::checkpoint::losses::Losses;
 
@@ -66,10 +71,36 @@ impl Mapping {
         .map(drop)
     }
 
+    fn is_nameless(&self) -> bool {
+        self.path.ends_with(" (deleted)")
+    }
+
+    /// Puts new shared memory with the same bytes in its place.
+    fn duplicate(&self) -> rustix::io::Result<()> {
+        let (both, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED);
+        // SAFETY: it shows the bytes that it showed before, and no thread is at work.
+        unsafe {
+            let new = mmap_anonymous(null_mut(), self.bytes, both, flags | MapFlags::NORESERVE)?;
+            new.copy_from_nonoverlapping(self.start, self.bytes);
+            mremap_fixed(
+                new,
+                self.bytes,
+                self.bytes,
+                MremapFlags::MAYMOVE,
+                self.start,
+            )?;
+            mprotect(
+                self.start,
+                self.bytes,
+                MprotectFlags::from_bits_retain(self.access.bits()),
+            )
+        }
+    }
+
     /// Has every write fault.
     pub fn forbid_writing(&self) -> rustix::io::Result<()> {
         // SAFETY: no Rust value lies there.
-        unsafe { rustix::mm::mprotect(self.start, self.bytes, rustix::mm::MprotectFlags::READ) }
+        unsafe { mprotect(self.start, self.bytes, MprotectFlags::READ) }
     }
 
     fn advise(&self, advice: Advice) -> rustix::io::Result<()> {
@@ -97,7 +128,7 @@ pub struct Unmarked(Option<usize>);
 pub struct Memory {
     pub shared: Vec<Mapping>,
     /// Each named semaphore, with its value at the checkpoint.
-    semaphores: Vec<(*mut Semaphore, Semaphore)>,
+    semaphores: Vec<(Mapping, Semaphore)>,
     /// Each with the advice that lifts its mark, and the advice that sets it.
     marked: Vec<(Mapping, Advice, Advice)>,
 }
@@ -120,7 +151,7 @@ impl Memory {
             if nameless.starts_with("/dev/shm/sem.") && mapping.is_writable() {
                 let semaphore = mapping.start.cast::<Semaphore>();
                 // SAFETY: the C library mapped a semaphore there, and no thread is at work.
-                semaphores.push((semaphore, unsafe { semaphore.read_volatile() }));
+                semaphores.push((mapping, unsafe { semaphore.read_volatile() }));
             } else if nameless.strip_prefix("/memfd:") != Some(progress::NAME) {
                 shared.push(mapping);
             }
@@ -152,12 +183,31 @@ impl Memory {
 
     pub fn restore(&self, losses: &mut Losses) {
         // A killed cell may have held a `multiprocessing` lock. All others who shared it are gone.
-        for (address, value) in &self.semaphores {
+        for (mapping, value) in &self.semaphores {
             // SAFETY: the copy has run no code since `survey`, so the mapping is still there.
-            unsafe { address.write_volatile(*value) };
+            unsafe { mapping.start.cast::<Semaphore>().write_volatile(*value) };
         }
-        let is_nameless = |it: &Mapping| it.is_writable() && it.path.ends_with(" (deleted)");
-        losses.shared_memory = self.shared.iter().any(is_nameless);
+        let is_nameless = |it: &Mapping| it.is_writable() && it.is_nameless();
+        losses.shared_memory = !losses.is_copy && self.shared.iter().any(is_nameless);
+    }
+
+    /// Gives a new copy nameless memory of its own, but for what goes with an open file.
+    pub fn separate(&self, is_files: impl Fn(&Mapping) -> bool) -> rustix::io::Result<()> {
+        let all = (self.shared.iter()).chain(self.semaphores.iter().map(|it| &it.0));
+        all.filter(|it| it.is_writable() && it.is_nameless() && !is_files(it))
+            .try_for_each(Mapping::duplicate)
+    }
+
+    /// In a copy that has other files, no write may reach the old ones.
+    pub fn follow_paths(&self, is_files: impl Fn(&Mapping) -> bool) {
+        let written = self.shared.iter().filter(|it| it.is_writable());
+        for mapping in written.filter(|it| !it.is_nameless() && !is_files(it)) {
+            let moved = open(&mapping.path, OFlags::RDWR, Mode::empty())
+                .and_then(|file| mapping.map_again(file.as_fd(), MapFlags::SHARED));
+            if moved.or_else(|_| mapping.duplicate()).is_err() {
+                cellkeep_keeper::os::exit(1);
+            }
+        }
     }
 }
 

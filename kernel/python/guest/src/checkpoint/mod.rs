@@ -8,6 +8,7 @@ mod identity;
 mod imports;
 mod losses;
 mod mappings;
+mod parked;
 mod revival;
 mod running_loops;
 mod stdio;
@@ -42,6 +43,7 @@ pub struct Checkpoints {
     progress: &'static Progress,
     copier: Copier,
     state: State,
+    has_rollback: bool,
     /// Whether a cell is waiting to start.
     cell_waits: bool,
     /// Whether the keeper has shown that it can freeze this kernel's threads.
@@ -54,10 +56,11 @@ impl Checkpoints {
             progress,
             copier: Copier {
                 progress,
-                max_mb: max_mb.unwrap_or(0),
+                max_mb: max_mb.unwrap_or(u64::MAX),
                 unmarked: Default::default(),
             },
             state: max_mb.map_or(State::Off, |_| State::Due),
+            has_rollback: max_mb.is_some(),
             cell_waits: false,
             can_freeze: false,
         }
@@ -69,8 +72,33 @@ impl Checkpoints {
 
     pub fn outdate(&mut self) {
         self.cell_waits = false;
-        if !matches!(self.state, State::Off) {
+        self.state = match self.has_rollback {
+            true => State::Due,
+            false => State::Off,
+        };
+    }
+
+    /// Copies are made from a checkpoint, so one is taken for them even with rollback off.
+    pub fn demand(&mut self) {
+        if matches!(self.state, State::Off) {
             self.state = State::Due;
+        }
+    }
+
+    /// Says why there is none. The next cell then decides afresh.
+    pub fn end_demand(&mut self) -> Result<(), String> {
+        let refusal = self.refusal().map(String::from);
+        self.cell_waits = false;
+        if refusal.is_some() {
+            self.state = State::RefusedEarly;
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    pub fn drop_if_off(&mut self) {
+        if !self.has_rollback && !matches!(self.state, State::Off) {
+            self.progress.retire_checkpoint();
+            self.state = State::Off;
         }
     }
 
@@ -131,6 +159,7 @@ impl Checkpoints {
                 self.state = State::Taken(baseline);
             }
             Ok(Side::Promoted(waking)) => {
+                self.has_rollback = waking.has_rollback;
                 self.outdate();
                 return Some(waking);
             }
@@ -154,4 +183,8 @@ fn has_moved_on(baseline: &Baseline, runtime: &Bound<'_, PyAny>) -> bool {
 
 pub fn holds_descriptors() -> bool {
     Descriptor::list().is_ok_and(|open| !open.is_empty())
+}
+
+pub fn flush_files(runtime: &Bound<'_, PyAny>) {
+    let _ = Descriptor::list().and_then(|open| copy::flush(runtime, &open));
 }

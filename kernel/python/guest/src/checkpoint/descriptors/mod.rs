@@ -156,6 +156,8 @@ pub struct Descriptors {
     watchers: Vec<(Descriptor, String)>,
     /// Each with the descriptor that it is a `dup` of.
     twins: Vec<(Descriptor, RawFd)>,
+    /// Those that lead where standard output or error does, each with the number of that.
+    outputs: Vec<(Descriptor, RawFd)>,
     /// All others that the copy lets go of.
     noted: Vec<Descriptor>,
 }
@@ -168,12 +170,13 @@ impl Descriptors {
         shared: &[Mapping],
     ) -> Result<Self, String> {
         let mut found = Self::default();
-        let outputs = [OUTPUT, ERRORS].map(|number| fstat(borrow(number)));
+        let outputs = [OUTPUT, ERRORS].map(|number| Some((fstat(borrow(number)).ok()?, number)));
         for it in open {
             if let Some(obstacle) = it.obstacle() {
                 return Err(obstacle);
             }
-            if outputs.iter().flatten().any(|pipe| it.is_of(pipe)) {
+            if let Some((_, number)) = outputs.iter().flatten().find(|pipe| it.is_of(&pipe.0)) {
+                found.outputs.push((it, *number));
                 continue;
             }
             if let Some(first) = found.noted.iter().find(|first| it.is_twin_of(first)) {
@@ -226,6 +229,36 @@ impl Descriptors {
         self.files.let_go();
         let twins = self.twins.iter().map(|(twin, _)| twin);
         self.noted.iter().chain(twins).for_each(Descriptor::disable);
+    }
+
+    /// Called in a new copy. Returns sentences on what it is sure to lack.
+    pub fn separate(&mut self) -> io::Result<Vec<String>> {
+        for (descriptor, number) in &self.outputs {
+            descriptor.replace(borrow(*number))?;
+        }
+        // It would take the original's events. Its watches are then found missing.
+        self.watchers.iter().for_each(|it| it.0.disable());
+        self.files.separate()?;
+        let lacks = [
+            ("Connections are not copied", self.sockets.connections()),
+            (
+                "A locked file may have to be opened again",
+                self.files.locked(),
+            ),
+        ];
+        let lacks = lacks.into_iter().filter(|(_, names)| !names.is_empty());
+        let sentence =
+            |(start, names): (&str, Vec<String>)| format!("{start}: {:.1000}.", names.join(", "));
+        Ok(lacks.map(sentence).collect())
+    }
+
+    /// Called in a copy whose paths now lead to other files.
+    pub fn follow_paths(&mut self) {
+        self.files.follow_paths();
+    }
+
+    pub fn has_file_of(&self, mapping: &Mapping) -> bool {
+        self.files.has_file_of(mapping)
     }
 
     /// What cannot be made anew stays disabled.

@@ -89,6 +89,11 @@ impl Sockets {
         (self.single.iter()).any(|it| it.is_unix() && it.was_connection() && !it.has_ended())
     }
 
+    pub fn connections(&self) -> Vec<String> {
+        let connected = self.single.iter().filter(|it| it.was_connection());
+        connected.filter_map(|it| it.name(&self.single)).collect()
+    }
+
     pub fn restore(self, losses: &mut Losses) {
         for socket in &self.single {
             if socket.was_connection() || socket.open_again().is_err() {

@@ -5,6 +5,8 @@
 //! files it comes back only if none of them has changed. Otherwise all of them stay dead. So does
 //! any other file but text that has been written since: an archive's writer has old memory too.
 
+mod copies;
+
 use std::hash::Hasher;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
@@ -52,6 +54,8 @@ struct File {
     is_pythons: bool,
     is_sqlite: bool,
     digest: Option<u64>,
+    /// Whether it is not among the files that this copy has moved to.
+    is_left_behind: bool,
 }
 
 /// A file that a checkpoint is not to outlast a change of.
@@ -97,6 +101,7 @@ impl Files {
             is_pythons: pythons,
             is_sqlite: !pythons && is_sqlite(&descriptor),
             digest: None,
+            is_left_behind: false,
         });
     }
 
@@ -136,22 +141,21 @@ impl Files {
         }
 
         // File times move in ticks, so a write in the tick of the one before would not.
-        let now = || Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default();
         let mut latest = Duration::ZERO;
         for file in self.groups().into_iter().flatten() {
             let folder = file.path.parent().and_then(|folder| stat(folder).ok());
             for stamp in folder.iter().map(Stamp::of).chain([file.stamp()]) {
                 // A time that lies ahead is another machine's.
-                if stamp.changed_at < now() + TICK {
+                if stamp.changed_at < coarse_now() + TICK {
                     latest = latest.max(stamp.changed_at);
                 }
             }
         }
         let began = Instant::now();
-        while now() <= latest && began.elapsed() < 2 * TICK {
+        while coarse_now() <= latest && began.elapsed() < 2 * TICK {
             std::thread::sleep(Duration::from_micros(200));
         }
-        self.settled_at = now();
+        self.settled_at = coarse_now();
     }
 
     /// A mapping keeps its descriptor's `flock` alive, so it is moved to a descriptor of its own.
@@ -169,7 +173,9 @@ impl Files {
 
     pub fn restore(self, losses: &mut Losses) {
         // Closing any descriptor of a file drops the process's locks on it, so those come last.
-        let is_lost = |file: &&File| self.is_stale_writer(file) || file.reopen().is_err();
+        let is_lost = |file: &&File| {
+            file.is_left_behind || self.is_stale_writer(file) || file.reopen().is_err()
+        };
         let mut dead: Vec<_> = self.all.iter().filter(is_lost).collect();
         dead.extend(self.all.iter().filter(|file| file.lock().is_err()));
         let is_among =
@@ -388,4 +394,9 @@ fn is_sqlite(file: &Descriptor) -> bool {
     let mut header = [0; SQLITE_HEADER.len()];
     let is_named_writer = file.as_file_writer().is_some() && file.stat.st_nlink > 0;
     is_named_writer && pread(file.fd(), &mut header, 0).is_ok() && header == *SQLITE_HEADER
+}
+
+/// The clock by which Linux sets the times of files.
+fn coarse_now() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default()
 }
