@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import costs
+import deno
 import levels
 import load
 import network
@@ -18,6 +19,7 @@ from measure import Row, Samples, percentile
 PARTS = {
     "peers": versus.rows,
     "costs": costs.rows,
+    "deno": deno.rows,
     "levels": levels.rows,
     "network": network.rows,
     "stops": stops.rows,

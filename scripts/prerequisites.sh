@@ -30,3 +30,12 @@ make_conda_env() {
     micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
     echo "${*:2}" >"$1/.packages"
 }
+
+# R and Deno, each with its kernelspec. Only the tests and the benchmark look there.
+install_jupyter_kernels() {
+    local prefix=$tools/jupyter
+    make_conda_env "$prefix" r-irkernel deno=2.8
+    [ -d "$prefix/share/jupyter/kernels/deno" ] ||
+        env -i XDG_DATA_HOME="$prefix/share" HOME="$prefix/var" DENO_NO_UPDATE_CHECK=1 \
+            "$prefix/bin/deno" jupyter --quiet --install
+}

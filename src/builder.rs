@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use cellkeep_bash::BashLauncher;
 use cellkeep_js::JsLauncher;
+use cellkeep_jupyter::{Installed, JupyterLauncher};
 use cellkeep_manager::{Aliases, Launchers, Setup};
 use cellkeep_python::{PythonLauncher, python_needs};
 use etcetera::BaseStrategy;
@@ -64,6 +65,20 @@ impl Builder {
         folder.ok_or_else(|| Error::unavailable("There is no home folder. Set stateDir."))
     }
 
+    /// The installed Jupyter kernels. From now on their names parse as languages.
+    #[doc(hidden)]
+    pub fn jupyter_kernels(&self) -> Vec<Installed> {
+        if let Ok(state_dir) = self.state_dir() {
+            cellkeep_sandbox::once_writable::keep_in(&state_dir, |why| tracing::warn!("{why}"));
+        }
+        let usual = || Some(Settings::workspace_for(&std::env::current_dir().ok()?));
+        let workspace = self.settings.workspace.clone().or_else(usual);
+        let writable = workspace
+            .into_iter()
+            .chain(self.settings.write.clone().into_iter().flatten());
+        cellkeep_jupyter::installed(&writable.map(resolved).collect::<Vec<_>>())
+    }
+
     /// Starts the manager on the current tokio runtime. Kernels start with their first cells.
     pub fn start(self) -> Result<Manager> {
         let state_dir = self.state_dir()?;
@@ -100,8 +115,15 @@ impl Builder {
         );
         launchers.insert(Language::JavaScript, Arc::new(JsLauncher::new(cache_dir)));
         launchers.insert(Language::Bash, Arc::new(BashLauncher::new(python_needs)));
-        launchers.extend(self.launchers);
         let mut aliases = Aliases::from([(Language::TypeScript, Language::JavaScript)]);
+        for kernel in self.jupyter_kernels() {
+            aliases.extend(kernel.alias.map(|alias| (alias, kernel.name)));
+            launchers.insert(
+                kernel.name,
+                Arc::new(JupyterLauncher::new(kernel, python_needs)),
+            );
+        }
+        launchers.extend(self.launchers);
         aliases.retain(|alias, _| !launchers.contains_key(alias));
         cellkeep_manager::start(Setup {
             hidden: own

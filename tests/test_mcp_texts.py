@@ -55,6 +55,9 @@ def test_the_tool(agent, servers, workspace):
     description = tool.pop("description").replace(str(workspace), "WORKSPACE")
     description = re.sub(r"Python 3\.\d+ at \S+, with ", "Python 3.N at PATH, with ", description)
     description = re.sub(r"(with numpy, pandas), .*?\. ", r"\1, ETC. ", description)
+    # Which Jupyter kernels there are depends on the host.
+    description = re.sub(r"(with no helpers): .*\.\n", r"\1: NAMES.\n", description)
+    del tool["inputSchema"]["properties"]["language"]["enum"][4:]
     assert_snapshot("description.txt", f"{model.greeting['instructions']}\n\n{description}\n")
     assert_snapshot("schema.json", json.dumps(tool, indent=2) + "\n")
     assert not re.search(r"oneOf|anyOf|\$defs|\$ref|\$schema", json.dumps(tool))

@@ -191,7 +191,7 @@ def test_a_missing_interpreter_is_named_and_javascript_needs_none(serve, tmp_pat
         refusal(manager, "run", session="named", language="py", code="1")
     )
     assert manager.js("x")["value"] == "42"
-    assert manager.call("info")["languages"] == ["js", "bash", "ts"]
+    assert manager.call("info")["languages"][:3] == ["js", "bash", "ts"]
 
 
 def test_info_says_what_is_in_force(serve):
@@ -200,9 +200,10 @@ def test_info_says_what_is_in_force(serve):
         "schemaVersion": "1",
         "pid": manager.process.pid,
         "sandbox": "off",
-        "languages": ["py", "js", "bash", "ts"],
     }
-    assert expected.items() <= manager.call("info").items()
+    info = manager.call("info")
+    assert expected.items() <= info.items()
+    assert info["languages"][:4] == ["py", "js", "bash", "ts"]
 
 
 def test_a_pipeline_gets_its_answer(binary, environment, workspace):

@@ -179,7 +179,7 @@ BAD_FILES = [
     ("a.py", f"{MARK}\n# %%\n" + "1" * (6 << 20), "a.py:2: the cell has 6291456 bytes"),
     ("a.ipynb", notebook(code(MARK), code("1", cellkeep={"timeout": "x"})), "a.ipynb#2: timeout"),
     ("a.ipynb", notebook(code(MARK))[:-9], "a.ipynb is not a valid notebook: EOF"),
-    ("a.ipynb", notebook(code(MARK), kernelspec={"language": "R"}), "is a notebook in R"),
+    ("a.ipynb", notebook(code(MARK), kernelspec={"language": "Zz"}), "is a notebook in Zz"),
     ("a.ipynb", notebook({"cell_type": "Code", "source": "1"}), "a.ipynb#1: the cell_type"),
     ("a.ipynb", '{"nbformat": 3, "worksheets": []}', "has notebook format 3"),
     ("a.md", fence("ls", "sh"), "a.md has no cells"),

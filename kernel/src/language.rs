@@ -113,7 +113,7 @@ impl FromStr for Language {
         Self::among(&name.to_ascii_lowercase(), &added).ok_or_else(|| {
             let shown: String = name.chars().take(NAME_BYTES).collect();
             let more: String = added.iter().map(|name| format!(" or {name:?}")).collect();
-            format!("unknown language {shown:?}; use \"py\" or \"js\" or \"bash\" or \"ts\"{more}")
+            format!("unknown language {shown:?}; use \"py\" or \"js\" or \"bash\" or \"ts\"{more}, or install its Jupyter kernel and restart cellkeep")
         })
     }
 }

@@ -38,6 +38,8 @@ impl Entry {
         // A daemon that is already running may allow more of the network, and it respells hosts.
         let has_bound = starter.settings.network_max.is_some();
         if has_bound || own.allow_hosts.is_some() || own.secrets.is_some() || own.setup.is_some() {
+            // `setup` may name one of them.
+            config.builder().jupyter_kernels();
             let in_force = config.settings.clone().in_force()?;
             own.allow_hosts = own.allow_hosts.and(in_force.allow_hosts);
             own.secrets = own.secrets.and(in_force.secrets);

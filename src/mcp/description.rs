@@ -69,7 +69,9 @@ fn describe(facts: &Facts, most: usize) -> String {
         Some((end, _)) => safe_line(&text[..end]) + "…",
         None => safe_line(text),
     };
-    let titles: Vec<_> = languages.iter().map(|language| language.title()).collect();
+    let is_jupyter = |language: &&Language| matches!(language, Language::Added { .. });
+    let (jupyter, own): (Vec<Language>, Vec<Language>) = languages.iter().partition(is_jupyter);
+    let titles: Vec<_> = own.iter().map(|language| language.title()).collect();
     let workspace = (settings.workspace.as_ref()).map(|path| path.to_string_lossy());
     let mut text = format!(
         "Runs a cell of {} in a persistent kernel, as a notebook does: variables, imports and \
@@ -98,6 +100,14 @@ fn describe(facts: &Facts, most: usize) -> String {
     }
     if languages.contains(&Language::Bash) {
         text += " bash is one lasting shell, which works while the others are busy.";
+    }
+    if !jupyter.is_empty() {
+        let names = jupyter.iter().map(|language| match language.as_str() {
+            "deno" => "deno (for heavy JavaScript)",
+            name => name,
+        });
+        let names = short(&names.collect::<Vec<_>>().join(", "));
+        text += &format!(" Jupyter kernels, with no helpers: {names}.");
     }
     text += "\n\nA cell that outlasts timeout detaches: it goes on in the background and keeps its \
         language's kernel busy. Do not run it again, sleep or poll. Use wait, which blocks until it \

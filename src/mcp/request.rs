@@ -148,7 +148,11 @@ impl Fields<'_> {
     }
 
     fn language(&self) -> Result<Option<Language>, String> {
-        self.read("language", "py, js, ts or bash", |word| word.parse().ok())
+        self.read(
+            "language",
+            "py, js, ts, bash or an installed Jupyter kernel",
+            |word| word.parse().ok(),
+        )
     }
 
     fn timeout(&self) -> Result<Option<Duration>, String> {

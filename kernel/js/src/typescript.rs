@@ -9,6 +9,8 @@ mod enums;
 mod eraser;
 mod modules;
 mod names;
+#[cfg(test)]
+mod tests;
 
 use oxc_allocator::Allocator;
 use oxc_ast_visit::Visit;

@@ -45,6 +45,8 @@ pub struct Progress {
     pub checkpoint_after: AtomicU64,
     /// A lasting child that runs the cells for the kernel, as a shell does; or 0.
     pub runner: AtomicI32,
+    /// Not 0 if the runner is another's program, which only the kernel knows how to interrupt.
+    pub runner_is_foreign: AtomicU32,
     /// How many processes may start before the keeper has counted them again.
     pub room: AtomicI32,
     /// Not 0 if its last count left no room.

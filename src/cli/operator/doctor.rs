@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     }
     match config.builder().start() {
         Ok(manager) => {
-            report.check_kernels(&manager).await;
+            report.check_kernels(&manager, &config).await;
             manager.shutdown().await;
         }
         Err(error) => report.add("settings", Finding::Failed, error.message),
@@ -204,7 +204,7 @@ impl Report {
         }
     }
 
-    async fn check_kernels(&mut self, manager: &Manager) {
+    async fn check_kernels(&mut self, manager: &Manager, config: &Config) {
         let session = manager.session("doctor");
         let opened = session.open(Default::default(), Vec::new());
         self.sandbox = manager.info().sandbox;
@@ -253,6 +253,22 @@ impl Report {
                     self.add(language.title(), Finding::Warning, failure.message)
                 }
                 Err(failure) => self.add(language.title(), Finding::Failed, failure.message),
+            }
+        }
+        self.list_jupyter_kernels(manager, config);
+    }
+
+    /// None is started, since some take many seconds.
+    fn list_jupyter_kernels(&mut self, manager: &Manager, config: &Config) {
+        for kernel in config.builder().jupyter_kernels() {
+            let also = kernel.alias.map(|alias| format!("; also called {alias}"));
+            match manager.check(kernel.name) {
+                Ok(found) => self.add(
+                    kernel.name.title(),
+                    Finding::Ok,
+                    found + &also.unwrap_or_default(),
+                ),
+                Err(error) => self.add(kernel.name.title(), Finding::Warning, error.message),
             }
         }
     }

@@ -12,8 +12,10 @@ use super::streaming;
 use super::transcript::Transcript;
 use crate::config::{Config, SettingsArgs};
 use crate::console::{Failure, Printer, lines, print, remark, until_interrupted};
+use crate::daemon::StateFolder;
 use crate::daemon::client::Client;
 use crate::daemon::entry::{Entry, current_folder};
+use crate::daemon::launch::is_listening;
 
 /// Of the code, as a default summary.
 const OPENING_CHARS: usize = 40;
@@ -23,9 +25,9 @@ pub struct Args {
     /// The cell's code; `-` reads it from standard input
     #[arg(allow_negative_numbers = true)]
     code: String,
-    /// py, js, ts or bash
+    /// py, js, ts, bash, or a Jupyter kernel's name or language
     #[arg(short, long, value_name = "LANG", default_value = "py")]
-    language: Language,
+    language: String,
     /// The session [default: the current folder's own]
     #[arg(short, long, value_name = "NAME")]
     session: Option<String>,
@@ -55,6 +57,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<u8, Failure> {
     let config = args.settings.load()?;
+    let language = language_named(&args.language, &config).await?;
     let code = if args.code == "-" {
         read_code()?
     } else {
@@ -63,7 +66,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let session = args.session.clone().map_or_else(folder_session, Ok)?;
     let mut entry = enter(&config, &session).await?;
     if args.session.is_none()
-        && args.language == Language::Python
+        && language == Language::Python
         && let Some(remark_text) = entry.other_interpreter()
     {
         remark(&remark_text).await;
@@ -73,6 +76,19 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         entry.withdraw().await;
     }
     outcome
+}
+
+/// A daemon that is running may know Jupyter kernels that the caller's environment does not show.
+async fn language_named(name: &str, config: &Config) -> Result<Language, Failure> {
+    let known = name.parse().or_else(|_| {
+        config.builder().jupyter_kernels();
+        name.parse()
+    });
+    match known {
+        Err(_) if is_listening(&StateFolder::of(config)?).await? => Language::named(name),
+        known => known,
+    }
+    .map_err(Failure::usage)
 }
 
 /// The daemon, with the session open as `eval` opens it.

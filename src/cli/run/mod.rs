@@ -164,6 +164,8 @@ async fn work(
         return Ok(());
     }
     let config = args.settings.load()?;
+    // The files may name them.
+    config.builder().jupyter_kernels();
     let blocks = load(args).await?;
     record.outcome.planned_cells = blocks.len();
     let approver = match args.auto {

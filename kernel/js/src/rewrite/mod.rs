@@ -14,7 +14,7 @@ pub(crate) mod outline;
 mod statements;
 mod syntax_error;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::borrow::Cow;
 

@@ -101,7 +101,9 @@ impl Kernel for ProcessKernel {
         let listed = self.ask(Command::Variables);
         Box::pin(async {
             let json = listed.await.ok_or("the kernel does not answer")?;
-            serde_json::from_str(&json).map_err(|error| error.to_string())
+            let reason =
+                |error: serde_json::Error| serde_json::from_str(&json).unwrap_or(error.to_string());
+            serde_json::from_str(&json).map_err(reason)
         })
     }
 

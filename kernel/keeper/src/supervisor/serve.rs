@@ -119,7 +119,7 @@ impl Keeper {
                 let children = self.started_by(cell);
                 self.signal_cell(cell, STOP_SIGNAL);
                 // Told after its children, a runner would take their end for its cue to go on.
-                if let Some(runner) = self.runner().filter(|_| self.is_running(cell)) {
+                if let Some(runner) = self.own_runner().filter(|_| self.is_running(cell)) {
                     os::kill(runner, libc::SIGINT);
                     os::kill(runner, libc::SIGCONT);
                 }
@@ -182,6 +182,11 @@ impl Keeper {
         (process.alive && Some(process.parent) == self.kernel).then_some(claimed)
     }
 
+    /// The runner, if it knows the keeper's signals.
+    fn own_runner(&self) -> Option<i32> {
+        (self.runner()).filter(|_| self.progress.runner_is_foreign.load(SeqCst) == 0)
+    }
+
     /// The processes that are the kernel itself, and not what its cells started.
     fn own_parts(&self) -> [Option<i32>; 3] {
         [self.kernel, self.runner(), self.checkpoint()]
@@ -191,7 +196,7 @@ impl Keeper {
     fn signal_cell(&self, cell: u64, signal: i32) {
         if let Some(kernel) = self.kernel.filter(|_| self.is_running(cell)) {
             os::signal_main_thread(kernel, signal);
-            if let (STOP_SIGNAL | CROWDED_SIGNAL, Some(runner)) = (signal, self.runner()) {
+            if let (STOP_SIGNAL | CROWDED_SIGNAL, Some(runner)) = (signal, self.own_runner()) {
                 os::kill(runner, STOP_SIGNAL);
             }
         }

@@ -247,7 +247,7 @@ pub enum FromKernel {
         id: u64,
     },
     Stack(String),
-    /// A list of the contract's `Variable`, as JSON.
+    /// A list of the contract's `Variable`, or a text that says why there is none, as JSON.
     Variables(String),
     /// The running cell's result as JSON, or why it is none.
     Data {

@@ -34,8 +34,8 @@ pub enum Command {
     /// Without -s it takes the current folder's session.
     #[command(after_help = EXITS)]
     Vars {
-        /// py, js, ts or bash
-        #[arg(short, long, value_name = "LANG", default_value = "py")]
+        /// py, js, ts, bash, or a Jupyter kernel's name or language
+        #[arg(value_parser = Language::named, short, long, value_name = "LANG", default_value = "py")]
         language: Language,
         #[command(flatten)]
         args: Args,

@@ -93,9 +93,9 @@ pub struct Reading {
         ignore_case = true
     )]
     kind: Option<Kind>,
-    /// Run Markdown's blocks in these languages too, such as ts or bash
+    /// Run Markdown's blocks in these languages too, such as ts, bash or r
     #[arg(long, value_name = "LANGUAGE", value_delimiter = ',')]
-    fences: Vec<Language>,
+    fences: Vec<String>,
     /// The same as --fences bash
     #[arg(long)]
     shell: bool,
@@ -105,13 +105,20 @@ impl Reading {
     /// Blocks in other languages are often only shown, so they run only if they are asked for.
     fn runs_fence(&self, language: Language) -> bool {
         matches!(language, Language::Python | Language::JavaScript)
-            || self.fences.contains(&language)
+            || (self.fences.iter()).any(|label| language_named(label) == Some(language))
             || self.shell && language == Language::Bash
     }
 }
 
 /// The cells of a file, or of standard input for `-`. It blocks.
 pub fn load(path: &Path, reading: &Reading) -> Result<Vec<Block>, String> {
+    for label in reading
+        .fences
+        .iter()
+        .filter(|it| language_named(it).is_none())
+    {
+        (label.parse::<Language>()).map_err(|why| format!("--fences has an {why}."))?;
+    }
     let is_stdin = path == "-";
     let name = if is_stdin {
         "stdin".into()
@@ -250,8 +257,7 @@ fn language_named(label: &str) -> Option<Language> {
     match label.to_ascii_lowercase().as_str() {
         "py" | "py3" | "python" | "python3" | "ipython" | "ipython3" => Some(Language::Python),
         "js" | "javascript" | "mjs" | "cjs" | "node" | "nodejs" => Some(Language::JavaScript),
-        "ts" | "typescript" | "mts" | "cts" => Some(Language::TypeScript),
-        "bash" | "sh" | "shell" => Some(Language::Bash),
-        _ => None,
+        "mts" | "cts" => Some(Language::TypeScript),
+        other => other.parse().ok(),
     }
 }

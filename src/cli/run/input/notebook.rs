@@ -60,6 +60,24 @@ fn without_non_finite(text: &str) -> String {
     json
 }
 
+/// Python, JavaScript and bash run in cellkeep's own kernels, whichever one the notebook names.
+fn language_of(name: &str, metadata: &Value) -> Result<Language, String> {
+    let kernelspec = &metadata["kernelspec"];
+    let kernel = kernelspec["name"].as_str().and_then(language_named);
+    let named = [&kernelspec["language"], &metadata["language_info"]["name"]];
+    let mut named = named.into_iter().filter_map(Value::as_str);
+    let Some(named) = named.find(|name| !name.is_empty()) else {
+        return Ok(kernel.unwrap_or(Language::Python));
+    };
+    let installed = kernel.filter(|it| matches!(it, Language::Added { .. }));
+    match language_named(named) {
+        Some(own @ (Language::Python | Language::JavaScript | Language::Bash)) => Ok(own),
+        other => installed.or(other).ok_or_else(|| {
+            format!("{name} is a notebook in {named:.40}, and no Jupyter kernel for that is installed. cellkeep doctor lists those that are.")
+        }),
+    }
+}
+
 pub fn parse(name: &str, text: &str) -> Result<Vec<Block>, String> {
     let Notebook {
         cells,
@@ -73,23 +91,7 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Block>, String> {
         }
         _ => format!("{name} is not a valid notebook: it has no list of cells."),
     })?;
-    let named = [
-        &metadata["kernelspec"]["language"],
-        &metadata["language_info"]["name"],
-    ];
-    let named = named
-        .into_iter()
-        .filter_map(Value::as_str)
-        .find(|name| !name.is_empty());
-    let language = match named {
-        Some(named) => language_named(named).ok_or_else(|| {
-            format!("{name} is a notebook in {named:.40}, and only Python, JavaScript, TypeScript and bash run here.")
-        })?,
-        None => metadata["kernelspec"]["name"]
-            .as_str()
-            .and_then(language_named)
-            .unwrap_or(Language::Python),
-    };
+    let language = language_of(name, &metadata)?;
     let (mut blocks, mut heading) = (Vec::new(), None);
     for (index, cell) in cells.into_iter().enumerate() {
         let place = format!("{name}#{}", index + 1);

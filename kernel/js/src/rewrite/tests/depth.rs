@@ -5,7 +5,7 @@ use super::super::{Syntax, outline};
 use super::{on_promised_stack, parse};
 
 /// What opens a level, and what closes it.
-pub(super) const NESTS: [(&str, &str); 40] = [
+pub(crate) const NESTS: [(&str, &str); 40] = [
     ("(", ")"),
     ("[", "]"),
     ("{", "}"),
@@ -49,7 +49,7 @@ pub(super) const NESTS: [(&str, &str); 40] = [
     ("(a\n<!--)\n,", ")"),
 ];
 
-pub(super) fn nested((open, close): (&str, &str), depth: usize) -> String {
+pub(crate) fn nested((open, close): (&str, &str), depth: usize) -> String {
     format!("{}a{}", open.repeat(depth), close.repeat(depth))
 }
 

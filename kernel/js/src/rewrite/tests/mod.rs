@@ -1,11 +1,10 @@
-mod depth;
+pub(crate) mod depth;
 mod fuzz;
-mod typescript;
 
 use super::{SyntaxError, parse};
 
 /// Runs `work` with no more stack than the module promises to use.
-fn on_promised_stack(work: impl FnOnce() + Send) {
+pub(crate) fn on_promised_stack(work: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(48 << 20);
         thread.spawn_scoped(scope, work).unwrap();

@@ -1,10 +1,12 @@
 //! The bounds on nesting, for TypeScript. An overflow here aborts the test process.
 
-use super::super::nesting::MAX_DEPTH;
-use super::super::{Syntax, TOO_DEEP, outline};
-use super::depth::{NESTS, nested};
-use super::on_promised_stack;
-use crate::typescript::strip;
+use super::strip;
+use crate::rewrite::tests::depth::{NESTS, nested};
+use crate::rewrite::tests::on_promised_stack;
+use crate::rewrite::{Syntax, TOO_DEEP, outline};
+
+/// The most levels that the outline allows.
+const MAX_DEPTH: usize = 2000;
 
 /// What opens a level of a type, and what closes it.
 const TYPES: [(&str, &str); 20] = [
