@@ -9,6 +9,7 @@ import pytest
 from support.js_programs import Program
 
 SCRIPTS = Path(__file__).resolve().parent.parent / "fixtures/javascript"
+PACKAGES = SCRIPTS.parent.parent / "node_modules"
 # Set it for a longer run.
 SCALE = int(os.environ.get("CELLKEEP_TEST_SCALE", "1"))
 
@@ -29,12 +30,13 @@ RUN_WHOLE = """
 """
 
 
-def node(*arguments, stdin):
+def node(*arguments, stdin, cwd=None):
     environment = {"PATH": os.environ["PATH"], "TZ": ZONE, "LC_ALL": "en_US.UTF-8"}
     done = subprocess.run(
         ["node", *arguments],
         input=stdin.encode(),
         env=environment,
+        cwd=cwd,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         timeout=90,
@@ -44,12 +46,13 @@ def node(*arguments, stdin):
     return done.stdout.decode()
 
 
-def assert_same_output(serve, script):
+def assert_same_output(serve, script, cwd=None):
+    """Node runs in `cwd`, and the cell in the workspace."""
     manager = serve(env={"TZ": ZONE})
-    manager.open(headBytes=1 << 20, maxColumns=1 << 16)
-    cell = manager.js(script)
-    assert cell["state"] == "completed", cell["error"]
-    assert cell["output"].split("\n") == node("-", stdin=script).split("\n")
+    manager.open(headBytes=1 << 20, maxColumns=1 << 16, read=[PACKAGES.resolve()])
+    cell = manager.js(script, timeout=90)
+    assert cell["state"] == "completed", cell.get("error", cell)
+    assert cell["output"].split("\n") == node("-", stdin=script, cwd=cwd).split("\n")
 
 
 def test_a_program_split_into_cells_does_what_it_does_whole(manager):
@@ -71,6 +74,26 @@ def test_generated_values_look_as_in_node(serve, seed):
     assert_same_output(serve, (SCRIPTS / "values.js").read_text() + f"printValues({seed}, 500)")
 
 
-@pytest.mark.parametrize("name", ["console", "web", "locale"])
-def test_globals_behave_as_in_node(serve, name):
-    assert_same_output(serve, (SCRIPTS / f"{name}.js").read_text())
+@pytest.mark.parametrize(
+    "name", ["console", "web", "language", "locale", "files", "commonjs", "node-modules"]
+)
+def test_globals_and_modules_behave_as_in_node(serve, tmp_path, name):
+    (tmp_path / "node").mkdir()
+    assert_same_output(serve, (SCRIPTS / f"{name}.js").read_text(), tmp_path / "node")
+
+
+@pytest.mark.parametrize("seed", range(SCALE))
+def test_generated_texts_are_the_same_dates_as_in_node(serve, seed):
+    assert_same_output(serve, (SCRIPTS / "dates.js").read_text() + f"printDates({seed}, 3000)")
+
+
+@pytest.mark.parametrize(
+    "name", ["lodash", "papaparse", "js-yaml", "cheerio", "dayjs", "zod", "csv-parse", "xlsx"]
+)
+def test_a_package_does_its_job_as_in_node(serve, workspace, tmp_path, name):
+    assert (PACKAGES / name).is_dir(), "run scripts/test, which installs the packages"
+    for folder in workspace, tmp_path / "node":
+        folder.mkdir(exist_ok=True)
+        (folder / "node_modules").symlink_to(PACKAGES.resolve())
+    script = (SCRIPTS / "packages.js").read_text() + f"JOBS[{name!r}]()"
+    assert_same_output(serve, script, tmp_path / "node")

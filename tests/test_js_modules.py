@@ -166,28 +166,117 @@ def test_json_is_a_module(manager, files):
 @pytest.mark.parametrize(
     ("specifier", "advice"),
     [
-        ("node:fs/promises", "read(path)"),
-        ("fs", "read(path)"),
-        ("node:crypto", "global crypto"),
-        ("node:child_process", "Python cell"),
-        ("old", "CommonJS"),
-        ("./old.cjs", "CommonJS"),
-        ("./typed.ts", "only JavaScript"),
+        ("node:child_process", "`node` in a bash cell"),
+        ("https", "use fetch"),
+        ("./addon.node", "`node` in a bash cell"),
+        ("./view.tsx", "only JavaScript"),
+        ("./bad.ts", "bad.ts:2:8 is not TypeScript"),
         ("absent", "Install it"),
         ("./absent.js", "no such file"),
-        ("https://example.invalid/m.js", "no network"),
-        ("cellkeep:native.js", "Cannot import"),
+        ("https://example.invalid/m.js", "over the network"),
+        ("cellkeep:native.js", "cellkeep:native.js"),
     ],
 )
-def test_what_cannot_be_imported_says_why(manager, files, specifier, advice):
+def test_what_cannot_be_loaded_says_why(manager, files, specifier, advice):
+    files({"addon.node": "", "view.tsx": "", "bad.ts": "\nlet a: = 1"})
+    assert advice in error(manager, f"import x from '{specifier}'")["message"]
+    assert advice in error(manager, f"require('{specifier}')")["message"]
+
+
+def test_typescript_files_are_modules(manager, files):
     files(
         {
-            "node_modules/old/index.js": "module.exports = 1",
-            "old.cjs": "1",
-            "typed.ts": "let a: number",
+            "main.ts": (
+                "import type { Absent } from './types'; import { Color } from './color.mjs'\n"
+                "export const red: Color = Color.Red\n"
+                "export function fail(value: any): never {\n  return value.field\n}"
+            ),
+            "color.mts": "export enum Color { Red = 3 }",
+            "old.cts": "const n: number = require('./main').red; module.exports = n + 1",
         }
     )
-    assert advice in error(manager, f"import x from '{specifier}'")["message"]
+    assert value(manager, "import { red, fail } from './main.ts'; red") == "3"
+    assert value(manager, "[require('./old.cts'), (await import('./old.cts')).default]") == "[ 4, 4 ]"
+    assert "main.ts:4:" in error(manager, "fail(null)")["traceback"]
+
+
+def test_a_package_may_import_a_missing_module_until_it_calls_it(manager, files):
+    files(
+        {
+            "node_modules/p/index.mjs": (
+                "import { execSync } from 'child_process'; import http from 'http'; "
+                "class Agent extends http.Agent {}; export const one = 1, run = () => execSync('ls')"
+            )
+        }
+    )
+    assert value(manager, "import { one, run } from 'p'; one") == "1"
+    message = error(manager, "run()")["message"]
+    assert "child_process.execSync" in message
+    assert "`node` in a bash cell" in message
+
+
+def test_require_reloads_what_has_changed_and_all_that_needs_it(manager, files):
+    files(
+        {
+            "top.js": "require('./still'); exports.n = require('./leaf.json')",
+            "still.js": "print('still')",
+            "leaf.json": "1",
+        }
+    )
+    both = "[require('./top').n, (await import('./top.js')).n]"
+    cell = manager.js(both)
+    assert (cell["value"], cell["output"]) == ("[ 1, 1 ]", "still\n")
+    files({"leaf.json": "2"})
+    cell = manager.js(both)
+    assert (cell["value"], cell["output"]) == ("[ 2, 2 ]", "")
+
+
+def test_a_stop_leaves_no_half_of_a_required_module(manager, files):
+    files({"m.js": "exports.a = 1; if (!globalThis.go) { print('ready'); for (;;); } exports.b = 2"})
+    assert stopped(manager, "require('./m')")["kernelState"] == "kept"
+    assert value(manager, "var go = true; require('./m')") == "{ a: 1, b: 2 }"
+
+
+def test_a_stop_while_a_builtin_loads_leaves_it_whole(manager):
+    # The library calls this as it loads, and so is inside its first run when the stop comes.
+    code = """
+        const { setPrototypeOf } = Object
+        Object.setPrototypeOf = (...args) => {
+            Object.setPrototypeOf = setPrototypeOf
+            print('ready')
+            for (;;);
+        }
+        Buffer
+    """
+    assert stopped(manager, code)["kernelState"] == "rolledBack"
+    assert value(manager, "Buffer.from('a')") == "<Buffer 61>"
+
+
+def test_an_error_in_a_required_file_shows_its_line(manager, files):
+    files({"m.js": "exports.f = () => {\n  null.field\n}", "bad.cjs": "1\nlet let = ("})
+    traceback = error(manager, "require('./m').f()")["traceback"]
+    assert "m.js:2:" in traceback
+    assert "null.field" in traceback
+    assert "let let = (" in error(manager, "require('./bad.cjs')")["traceback"]
+
+
+def test_require_takes_an_es_module_unless_it_awaits_or_is_in_a_cycle(manager, files):
+    files(
+        {
+            "plain.js": "export const list = []",
+            "throws.mjs": "throw new RangeError('no')",
+            "waits.mjs": "await new Promise(setImmediate)",
+            "linking.mjs": "import './back.cjs'",
+            "back.cjs": "require('./linking.mjs')",
+            "running.mjs": "globalThis.require('./running.mjs')",
+        }
+    )
+    assert value(manager, "require('./plain').list === (await import('./plain')).list") == "true"
+    cell = manager.js("try { require('./throws.mjs') } catch (error) { error.name }")
+    assert (cell["value"], cell["output"]) == ("'RangeError'", "")
+    assert "awaits" in error(manager, "require('./waits.mjs')")["message"]
+    assert "cycle" in error(manager, "import './linking.mjs'")["message"]
+    assert "cycle" in error(manager, "import './running.mjs'")["message"]
 
 
 def test_a_module_that_only_mentions_commonjs_loads(manager, files):

@@ -1,4 +1,4 @@
-//! Fetches the JavaScript engine and its web streams, checks them, and embeds them with the prelude.
+//! Fetches the JavaScript engine and its libraries, checks them, and embeds them with the prelude.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -33,6 +33,31 @@ const STREAMS: Package = Package {
     sha256: "5d7862804fd5a3e018a84b78631159368ecdd683c71725a02758cfed3f827a03",
     offline_variable: "WEB_STREAMS_POLYFILL_TARBALL",
 };
+/// prelude/node/modules.js says which of its modules serve, and the files beside it mend them.
+const NODE_MODULES: Package = Package {
+    name: "@jspm/core",
+    version: "2.1.0",
+    sha256: "03f58f124bc351a4d965291ab4d961794508b612ec116ad215700a28e3b43b44",
+    offline_variable: "JSPM_CORE_TARBALL",
+};
+const NODE_FILES: &str = "assert buffer diagnostics_channel events path punycode querystring \
+    stream string_decoder url util \
+    chunk-BlJi4mNy chunk-CcCWfKp1 chunk-CkFCi-G1 chunk-DtcTpLWz chunk-DtuTasat";
+/// The file from which those modules take `process`, and what stands in its place.
+const PROCESS_FILE: (&str, &str) = (
+    "chunk-DEMDiNwt.js",
+    "export { default as p } from '../node/process.js'",
+);
+/// The globals that the libraries name, which a cell may have hidden by the time one is loaded.
+const LIBRARY_SCOPE: &str = "AbortController, Array, ArrayBuffer, BigInt, Boolean, DataView, Date, \
+    Error, Function, JSON, Map, Math, Number, Object, Promise, RangeError, Reflect, RegExp, Set, \
+    String, Symbol, TypeError, URL, Uint8Array, WeakMap, console, queueMicrotask, globalThis";
+/// The engine's test of a spread call's length, and the number in its message. The limit of 65,535
+/// guards nothing of that width, and becomes 131,071: a little over Node's.
+const ARGUMENT_LIMIT: [&[u8]; 2] = [
+    b"\x41\x80\x80\x04\x4f\x04\x40\x20\x06\x41\xff\xff\x03",
+    b"\x41\x80\x80\x08\x4f\x04\x40\x20\x06\x41\xff\xff\x07",
+];
 const EXTENSIONS: [&str; 4] = ["url", "encoding", "headers", "crypto"];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -52,7 +77,8 @@ fn build() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let files = unpack(&fetch(&ENGINE, &out)?)?;
 
-    let main = embed_part(&out, "quickjs", &files["package/quickjs.wasm"])?;
+    let engine = with_longer_calls(&files["package/quickjs.wasm"])?;
+    let main = embed_part(&out, "quickjs", &engine)?;
     let mut code = format!("pub(super) static MAIN: Part = {main};\n");
     code += "static EXTENSIONS: &[Part] = &[\n";
     for name in EXTENSIONS {
@@ -61,19 +87,44 @@ fn build() -> Result<()> {
     }
     fs::write(out.join("engine.rs"), code + "];\n")?;
 
-    let streams = out.join("streams.js");
-    fs::write(
-        &streams,
-        &unpack(&fetch(&STREAMS, &out)?)?["package/dist/ponyfill.js"],
-    )?;
-    let mut code = format!("static STREAMS: &str = include_str!({streams:?});\n");
-    code += "static PRELUDE: &[(&str, &str)] = &[\n";
+    let mut code = String::from("static PRELUDE: &[(&str, &str)] = &[\n");
+    for (name, source) in libraries(&out)? {
+        let path = out.join(&name);
+        fs::write(&path, source)?;
+        writeln!(code, "(\"library/{name}\", include_str!({path:?})),")?;
+    }
     let prelude = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("prelude");
     for path in scripts(&prelude)? {
         let name = path.strip_prefix(&prelude)?;
         writeln!(code, "({name:?}, include_str!({path:?})),")?;
     }
     Ok(fs::write(out.join("prelude.rs"), code + "];\n")?)
+}
+
+fn with_longer_calls(engine: &[u8]) -> Result<Vec<u8>> {
+    let [old, new] = ARGUMENT_LIMIT;
+    let start = (engine.windows(old.len()).position(|bytes| bytes == old))
+        .ok_or("the engine's limit on arguments is not where it was")?;
+    Ok([&engine[..start], new, &engine[start + old.len()..]].concat())
+}
+
+/// The name and source of each module in the prelude's folder `library`.
+fn libraries(out: &Path) -> Result<Vec<(String, Vec<u8>)>> {
+    let import = format!("import {{ {LIBRARY_SCOPE} }} from './scope.js';");
+    let scoped = |source: &[u8]| [import.as_bytes(), source].concat();
+    let scope = format!("export const {{ {LIBRARY_SCOPE} }} = global");
+    let streams = &unpack(&fetch(&STREAMS, out)?)?["package/dist/ponyfill.mjs"];
+    let mut modules = vec![
+        ("scope.js".to_owned(), scope.into()),
+        (PROCESS_FILE.0.to_owned(), PROCESS_FILE.1.into()),
+        ("web-streams.js".to_owned(), scoped(streams)),
+    ];
+    let files = unpack(&fetch(&NODE_MODULES, out)?)?;
+    for name in NODE_FILES.split(' ') {
+        let source = &files[&format!("package/nodelibs/browser/{name}.js")];
+        modules.push((format!("{name}.js"), scoped(source)));
+    }
+    Ok(modules)
 }
 
 fn fetch(package: &Package, out: &Path) -> Result<Vec<u8>> {
@@ -83,7 +134,9 @@ fn fetch(package: &Package, out: &Path) -> Result<Vec<u8>> {
         offline_variable,
         ..
     } = package;
-    let (pinned, tarball) = (format!("{name}@{version}"), format!("{name}-{version}.tgz"));
+    let pinned = format!("{name}@{version}");
+    let stem = name.trim_start_matches('@').replace('/', "-");
+    let tarball = format!("{stem}-{version}.tgz");
     println!("cargo::rerun-if-env-changed={offline_variable}");
     if let Some(path) = env::var_os(offline_variable) {
         return read_checked(package, Path::new(&path));

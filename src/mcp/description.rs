@@ -96,7 +96,7 @@ fn describe(facts: &Facts, most: usize) -> String {
         );
     }
     if languages.contains(&Language::JavaScript) {
-        text += " JavaScript is not Node: it has no fs or process, and you await its helpers.";
+        text += " JavaScript has require and fs but no child_process; await its helpers.";
     }
     if languages.contains(&Language::Bash) {
         text += " bash is one lasting shell, which works while the others are busy.";

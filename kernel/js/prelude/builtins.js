@@ -17,20 +17,28 @@ export const {
   Map,
   Number,
   Object,
+  Promise,
+  Proxy,
   RangeError,
   RegExp,
   Set,
   String,
   Symbol,
   SyntaxError,
+  TextDecoder,
+  TextEncoder,
   TypeError,
+  URL,
   Uint8Array,
   WeakMap,
+  crypto: webCrypto,
+  decodeURIComponent,
+  encodeURIComponent,
   parseFloat,
   parseInt,
 } = global;
 
-export const { apply, deleteProperty, getOwnPropertyDescriptor, getPrototypeOf, ownKeys } = global.Reflect;
+export const { apply, construct, deleteProperty, getOwnPropertyDescriptor, getPrototypeOf, ownKeys } = global.Reflect;
 export const { defineProperty, hasOwn, is, keys, setPrototypeOf } = Object;
 export const { floor, max, min, round, sqrt } = global.Math;
 export const { parse: parseJson, stringify: toJson } = global.JSON;

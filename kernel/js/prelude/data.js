@@ -28,8 +28,10 @@ const ours = table();
  * @returns {string}
  */
 export function toData(value) {
-  /** @type {(key: string, part: any) => unknown} */
-  const simpler = (_, part) => {
+  /** @type {(this: any, key: string, given: any) => unknown} */
+  const simpler = function (key, given) {
+    // A Buffer is bytes like any others, although its `toJSON` has run by now.
+    const part = given?.type === "Buffer" && isView(this[key]) ? this[key] : given;
     const kind = native.className(part);
     if (kind === "Error" || kind === "RegExp" || kind === "Promise") throw new TypeError(`a ${kind} cannot be written as JSON`);
     if (isView(part) && /** @type {any} */ (part).length > MOST_ITEMS * (kind === "Uint8Array" ? 2 : 1)) {

@@ -2,9 +2,10 @@
 
 import { global, install } from "./builtins.js";
 import { console } from "./console.js";
-import "./locale/collation.js";
-import "./locale/dates.js";
-import "./locale/numbers.js";
+import "./intl/methods.js";
+import "./language/dates.js";
+import "./language/own_stack.js";
+import { installLazily } from "./lazy.js";
 import { structuredClone } from "./web/clone.js";
 import { TextDecoder } from "./web/encoding.js";
 import { AbortController, AbortSignal, CustomEvent, Event, EventTarget } from "./web/events.js";
@@ -29,3 +30,10 @@ install(global, {
   global,
   structuredClone,
 });
+
+installLazily("intl/namespace.js", ["Intl"]);
+installLazily("node/buffer.js", ["Buffer"]);
+installLazily("node/commonjs.js", ["require", "module", "exports", "__dirname", "__filename"]);
+installLazily("node/modules.js", ["MessagePort"]);
+installLazily("node/process.js", ["process"]);
+installLazily("web/blob.js", ["Blob", "File"]);

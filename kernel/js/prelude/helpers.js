@@ -1,7 +1,7 @@
 // The functions that every cell has without an import.
 
 import {
-  Array, Number, Object, RangeError, String, TypeError, apply, forEach, map, min, parseJson, push, table, toWellFormed,
+  Array, Number, Object, RangeError, String, TypeError, apply, forEach, hasOwn, map, min, parseJson, push, toWellFormed,
 } from "./builtins.js";
 import { console } from "./console.js";
 import { inspect } from "./inspect.js";
@@ -74,9 +74,14 @@ export async function write(path, text, options) {
 
 /**
  * Filled at first use, since all kernels share the image.
- * @type {Map<string, string> | undefined}
+ * @type {Record<string, string> | undefined}
  */
 let variables;
+
+/** The kernel's environment, which `process.env` shows too. */
+export function environment() {
+  return (variables ??= fromEntries(parseJson(native.environment())));
+}
 
 /**
  * All of the kernel's environment, or one variable; with a value, sets it.
@@ -84,14 +89,10 @@ let variables;
  * @param {unknown} [value]
  */
 export function env(key, value) {
-  if (!variables) {
-    const first = table();
-    forEach(parseJson(native.environment()), (/** @type {string[]} */ pair) => first.set(pair[0], pair[1]));
-    variables = first;
-  }
-  if (key === undefined) return fromEntries(variables);
-  if (value === undefined) return variables.get(String(key));
-  variables.set(String(key), String(value));
+  const all = environment();
+  if (key === undefined) return { ...all };
+  if (value === undefined) return hasOwn(all, String(key)) ? all[String(key)] : undefined;
+  all[String(key)] = String(value);
   return undefined;
 }
 

@@ -8,6 +8,7 @@ import { describe, report } from "./errors.js";
 import "./globals.js";
 import { env, log, parallel, phase, pipeline, print, read, write } from "./helpers.js";
 import { inspect } from "./inspect.js";
+import { loaded } from "./lazy.js";
 import { native } from "./native.js";
 import { declare, returned, settle } from "./scope.js";
 import { clearTimeout, queueMicrotask, setImmediate, setInterval, setTimeout } from "./timers.js";
@@ -63,5 +64,9 @@ native.entries = {
     }
     return inspect(value, { budget: VALUE_CHARACTERS });
   },
-  closeGroups,
+  /** Undoes what a cell that failed or was stopped has left open. */
+  tidy() {
+    closeGroups();
+    loaded("node/commonjs.js")?.forgetUnfinished();
+  },
 };

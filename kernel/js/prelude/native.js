@@ -32,7 +32,17 @@
  * @property {(id: number, settle: (succeeded: boolean, answer: any) => void) => void} readResponse Answers with the body's
  *   next chunk, or with undefined at its end. One read at a time.
  * @property {(id: number) => void} closeRequest Cancels it. What waits for it is never called.
- * @property {(parameters: string) => Function} compileStreams The library of web streams, as a function's body.
+ * @property {(file: string) => object} load The exports of one of the prelude's modules.
+ * @property {(importer: string, specifier: string) => string} resolveModule The name of what `require` asks for.
+ * @property {(name: string) => Function | undefined} compileCommonJs A file's code in its wrapper; undefined for an ES module.
+ * @property {(name: string) => object} requireModule Runs an ES module at once, and gives its exports.
+ * @property {(code: number) => boolean} exit Ends the cell. False if the code that calls is an earlier cell's.
+ * @property {() => string} system JSON of the workspace, the kernel's memory and the machine's names.
+ * @property {(request: string, bytes?: Uint8Array) => string} file One call beneath node:fs, in JSON.
+ * @property {(algorithm: string, data: Uint8Array) => Uint8Array} hash
+ * @property {(text: string) => string} isoDate A date's text in the standard's form, and its offset; empty if it is no date.
+ * @property {(request: string) => string} intl One question for ICU4X, in JSON.
+ * @property {(options: string, one: string, other: string) => number} compare The order of two texts.
  * @property {object} entries What the host calls in turn.
  */
 

@@ -8,6 +8,7 @@ import {
   define,
   detach,
   filter,
+  forEach,
   getOwnPropertyDescriptor,
   includes,
   install,
@@ -17,27 +18,11 @@ import {
   table,
 } from "./builtins.js";
 
-const FILES = "Use await read(path) and await write(path, text) for files";
-const NO_MODULE_PATH = "Paths are relative to the workspace already: use await read('name.txt')";
-const NO_COMMONJS = "Declarations stay for later cells without being exported; a file needs export";
-
-const ADVICE = table()
-  .set("require", `Use import, as in import { x } from './x.mjs'. There are no Node modules. ${FILES}`)
-  .set(
-    "process",
-    "Use env(name) for the environment, console.log for output, performance.now() for time and return to end the cell",
-  )
-  .set(
-    "Buffer",
-    "Use Uint8Array: TextEncoder and TextDecoder for text, and toBase64, toHex, Uint8Array.fromBase64 and Uint8Array.fromHex",
-  )
-  .set("Intl", "Use toLocaleString and localeCompare, which follow en-US, or toFixed and toISOString")
-  .set("__dirname", NO_MODULE_PATH)
-  .set("__filename", NO_MODULE_PATH)
-  .set("module", NO_COMMONJS)
-  .set("exports", NO_COMMONJS)
-  .set("fs", FILES)
-  .set("window", "Use globalThis");
+const ADVICE = table().set("window", "Use globalThis");
+forEach(["assert", "fs", "os", "path", "readline", "util"], (name) => ADVICE.set(name, `Load it first: const ${name} = require('${name}')`));
+forEach(["CompressionStream", "DecompressionStream", "FormData", "MessageChannel", "WebAssembly", "WebSocket", "Worker"], (name) =>
+  ADVICE.set(name, "Run code that needs it with `node` in a bash cell"),
+);
 
 const UNDEFINED_NAME = pattern(/^(\w+) is not defined$/);
 const FRAME = pattern(/^ {4}at /);

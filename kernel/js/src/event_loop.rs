@@ -12,7 +12,7 @@ use crate::engine::{Completion, Frame, Owner, PromiseState, Value};
 use crate::host::Js;
 use crate::host::interrupt_state::Killed;
 use crate::host::pending_calls::{Answer, Reply, Waiter};
-use crate::prelude::Entries;
+use crate::prelude::{self, Entries};
 use crate::threads::cell_control::CellControl;
 use crate::{requests, rewrite, tool_calls, traceback, typescript};
 
@@ -29,7 +29,7 @@ const DEADLOCK: &str = "the cell awaits a promise that nothing can settle: no ti
 
 /// Why the event loop leaves a cell early.
 enum Halt {
-    /// It was stopped, or called `finish`.
+    /// It was stopped, or called `finish` or `process.exit`.
     Stopped,
     Trapped(wasmtime::Error),
 }
@@ -78,18 +78,25 @@ impl<'a> EventLoop<'a> {
             Err(Halt::Trapped(trap)) => return Err(trap),
             Err(Halt::Stopped) => {
                 self.wind_down()?;
-                self.control
-                    .stop()
-                    .is_none()
-                    .then_some(Ending::Completed { value: None })
+                self.control.stop().is_none().then(|| self.early_ending())
             }
         };
-        let closed = self.js.call(self.entries.close_groups, &[])?;
+        let closed = self.js.call(self.entries.tidy, &[])?;
         self.js.discard(closed)?;
         for value in std::mem::take(&mut self.held) {
             self.js.free(value)?;
         }
         Ok(ending)
+    }
+
+    fn early_ending(&mut self) -> Ending {
+        match self.js.host().cell.as_ref().and_then(|cell| cell.exit_code) {
+            None | Some(0) => Ending::Completed { value: None },
+            Some(code) => {
+                let message = format!("the cell called process.exit({code}). Variables are kept.");
+                Ending::Raised(CellError::frameless("ProcessExit", &message))
+            }
+        }
     }
 
     fn evaluate(
@@ -118,6 +125,7 @@ impl<'a> EventLoop<'a> {
             Ok(parsed) => parsed,
             Err(error) => return Ok(Ending::Raised(self.syntax_error(error, file))),
         };
+        prelude::prepare_for(&mut self.js, code)?;
         let start = Instant::now();
         while self.fire_timer(start)? {}
 

@@ -196,8 +196,10 @@ impl Interpreter {
             sink: request.sink,
             interrupts: InterruptState::new(control.clone()),
             data: None,
+            exit_code: None,
             displays: Default::default(),
             resolver: None,
+            compiling: Vec::new(),
         });
 
         // Once there have been bare tools, a cell without any has to take them away.
@@ -216,6 +218,8 @@ impl Interpreter {
         // An overflow wrecks the heap, so it is the cause of any trap that followed.
         let result = (self.engine.check_stack(Js::of(&mut store).memory())).and(result);
         let mut cell = store.data_mut().cell.take();
+        let has_finished = cell.as_ref().is_some_and(Cell::has_finished);
+        let exit_code = cell.as_ref().and_then(|cell| cell.exit_code);
         let data = cell.as_mut().and_then(|cell| cell.data.take());
         let mut ended_earlier_work = cell.is_some_and(|cell| cell.interrupts.ended_earlier_work);
 
@@ -244,13 +248,14 @@ impl Interpreter {
             *note = format!("{note} {EARLIER_WORK}");
         }
         let mut verdict = self.verdict.clone();
-        if data.as_ref().is_some_and(|data| data.is_finished) {
+        if has_finished {
             // What it left pending ends with it, and that is no news.
             verdict = Some(self.stop())
                 .filter(|it| it.state != KernelState::Kept)
                 .unwrap_or(verdict);
         }
         verdict.data = data;
+        verdict.exit_code = exit_code;
         ending.map(|ending| Outcome { ending, verdict })
     }
 

@@ -3,8 +3,8 @@
 //! QuickJS runs as WebAssembly inside the manager's process. It can reach nothing but the functions
 //! in `callbacks` and `engine::system`.
 //!
-//! Each module imports only those before it in this order: `rewrite`, `typescript`, `engine`,
-//! `threads`, `host`, `prelude`, `tool_calls`, `requests`, `traceback`, `callbacks`,
+//! Each module imports only those before it in this order: `intl`, `rewrite`, `typescript`,
+//! `engine`, `threads`, `host`, `prelude`, `tool_calls`, `requests`, `traceback`, `callbacks`,
 //! `event_loop`, `saved`, `interpreter`, `kernel`.
 
 mod callbacks;
@@ -12,6 +12,7 @@ mod engine;
 mod event_loop;
 mod host;
 mod interpreter;
+mod intl;
 mod kernel;
 mod prelude;
 mod requests;

@@ -1,6 +1,7 @@
 // What requests and responses share: headers, and a body that can be read once.
 
 import { ArrayBuffer, TypeError, Uint8Array, asyncIterator, global, iterator, parseJson } from "../builtins.js";
+import { load, loaded } from "../lazy.js";
 import { Hop } from "./hop.js";
 import { isStream, streams } from "./streams.js";
 import { URLSearchParams } from "./url.js";
@@ -10,6 +11,7 @@ import { URLSearchParams } from "./url.js";
  * @typedef {Uint8Array | Hop | ReadableStream | null} Content
  */
 
+const BLOB = "web/blob.js";
 const { Headers, Promise } = global;
 const encoder = new global.TextEncoder();
 const decoder = new global.TextDecoder();
@@ -32,6 +34,11 @@ export function toContent(given, headers) {
   if (given === undefined || given === null) return null;
   if (given instanceof ArrayBuffer) return new Uint8Array(given.slice(0));
   if (ArrayBuffer.isView(given)) return new Uint8Array(given.buffer, given.byteOffset, given.byteLength).slice();
+  const ofBlob = loaded(BLOB)?.bytesOfBlob(given);
+  if (ofBlob) {
+    if (given.type !== "" && !headers.has("content-type")) headers.set("content-type", given.type);
+    return ofBlob;
+  }
   if (isStream(given)) {
     if (given.locked || isDisturbed(given)) throw new TypeError("The stream for the body is locked or has been read");
     return given;
@@ -202,6 +209,11 @@ export class Body {
 
   async arrayBuffer() {
     return (await gather(takeContent(this))).buffer;
+  }
+
+  /** @this {Body & { headers: Headers }} */
+  async blob() {
+    return new (load(BLOB).Blob)([await gather(takeContent(this))], { type: this.headers.get("content-type") });
   }
 
   async text() {

@@ -1,16 +1,21 @@
-//! ES modules from the workspace and its packages.
+//! Modules from the workspace and its packages, for `import` and for `require`.
+//!
+//! The engine keeps ES modules. prelude/node/commonjs.js keeps CommonJS ones, and Node's own.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
 use wasmtime::{Caller, Result, format_err};
 
 use crate::engine::{Completion, Evaluation, Value};
 use crate::host::file_errors::Failure;
-use crate::host::module_resolver::Resolver;
+use crate::host::module_resolver::{Resolver, Syntax, builtin};
 use crate::host::module_versions::{Loaded, digest, read};
 use crate::host::{Host, Js};
-use crate::prelude;
+use crate::{prelude, typescript};
+
+/// It shares the file's first line, so no line moves.
+const WRAPPER: &str = "(function (exports, require, module, __filename, __dirname) {";
 
 /// Retires each module under `root` that changed, threw, or was stopped half way, and then those
 /// that import one.
@@ -20,7 +25,7 @@ fn refresh(js: &mut Js<'_>, root: &Path) {
         let Some(loaded) = js.host().handles.modules.loaded(path) else {
             continue;
         };
-        let evaluation = js.heap().evaluation(loaded.address);
+        let evaluation = (loaded.address).map_or(Evaluation::Done, |it| js.heap().evaluation(it));
         let host = js.host();
         let source = (host.session.as_ref()).and_then(|session| read(session, path).ok());
         if evaluation == Evaluation::Threw
@@ -36,6 +41,40 @@ fn refresh(js: &mut Js<'_>, root: &Path) {
     }
 }
 
+/// The name of the module that `importer` asks for. That is a module's name, a file's path, or
+/// anything else for a cell.
+pub(super) fn resolve(
+    js: &mut Js<'_>,
+    importer: &str,
+    specifier: &str,
+    syntax: Syntax,
+) -> std::result::Result<String, Failure> {
+    let host = js.host();
+    let (Some(session), Some(cell)) = (&host.session, &mut host.cell) else {
+        return Err(Failure("No cell is running.".into(), "ERR_INVALID_STATE"));
+    };
+    let known = host.handles.modules.path(importer);
+    if let Some(name) = builtin(specifier) {
+        // A package may import one of the missing modules, as long as it calls nothing in it.
+        let is_package = known.is_some_and(|file| file.iter().any(|part| part == "node_modules"));
+        return Ok(format!(
+            "node:{name}{}",
+            if is_package { "#package" } else { "" }
+        ));
+    }
+    let is_from_cell = known.is_none();
+    if is_from_cell {
+        cell.resolver = None;
+    }
+    let file = known.or(Some(Path::new(importer)).filter(|file| file.is_absolute()));
+    let resolver = cell.resolver.get_or_insert_with(|| Resolver::new(session));
+    let path = resolver.resolve(session, file, specifier, syntax)?;
+    if is_from_cell {
+        refresh(js, &path);
+    }
+    Ok(js.host().handles.modules.link(importer, path))
+}
+
 /// The engine's module name normalizer. Returns a C string, or null after throwing.
 pub(crate) fn on_resolve(
     mut caller: Caller<'_, Host>,
@@ -46,24 +85,11 @@ pub(crate) fn on_resolve(
 ) -> Result<u32> {
     let mut js = Js::of(&mut caller);
     let (importer, specifier) = (js.c_string(importer)?, js.c_string(specifier)?);
-    let host = js.host();
-    let (Some(session), Some(cell)) = (&host.session, &mut host.cell) else {
+    if importer.starts_with(prelude::SCHEME) {
         return js.new_c_string(&prelude::resolve(&importer, &specifier));
-    };
-    let file = host.handles.modules.path(&importer);
-    let is_from_cell = file.is_none();
-    if is_from_cell {
-        cell.resolver = None;
     }
-    let resolver = cell.resolver.get_or_insert_with(|| Resolver::new(session));
-    match resolver.resolve(session, file, &specifier) {
-        Ok(path) => {
-            if is_from_cell {
-                refresh(&mut js, &path);
-            }
-            let name = js.host().handles.modules.link(&importer, path);
-            js.new_c_string(&name)
-        }
+    match resolve(&mut js, &importer, &specifier, Syntax::Import) {
+        Ok(name) => js.new_c_string(&name),
         Err(failure) => {
             let error = failure.into_error(&mut js)?;
             js.throw(error).map(|_| 0)
@@ -80,9 +106,12 @@ pub(crate) fn on_load(
 ) -> Result<u32> {
     let mut js = Js::of(&mut caller);
     let name = js.c_string(name)?;
-    let compiled = match js.host().session {
-        Some(_) => load(&mut js, &name)?,
-        None => js.compile_module(prelude::source(&name)?, &name)?,
+    let compiled = if name.starts_with(prelude::SCHEME) {
+        js.compile_module(prelude::source(&name)?, &name)?
+    } else if name.starts_with("node:") {
+        compile_facade(&mut js, &name, Value::UNDEFINED)?
+    } else {
+        load(&mut js, &name)?
     };
     match compiled {
         Ok(module) => Ok(module.address()),
@@ -90,72 +119,205 @@ pub(crate) fn on_load(
     }
 }
 
-fn load(js: &mut Js<'_>, name: &str) -> Result<Completion> {
+/// A module's file.
+struct Source {
+    path: PathBuf,
+    digest: u64,
+    /// JavaScript, or for JSON the expression that gives its value.
+    code: String,
+    format: Format,
+}
+
+#[derive(PartialEq)]
+enum Format {
+    Json,
+    Module,
+    CommonJs,
+    /// As in Node, it is CommonJS if it compiles as that.
+    Either,
+}
+
+/// Reads the file behind a name. `Err` is what to throw.
+fn open(js: &mut Js<'_>, name: &str) -> Result<std::result::Result<Source, Value>> {
     let host = js.host();
     let (session, path) = (host.session.as_ref())
         .zip(host.handles.modules.path(name).map(Path::to_owned))
         .ok_or_else(|| format_err!("{name} was never resolved"))?;
-    let source = match read(session, &path) {
-        Ok(source) => source,
-        Err(failure) => return failure.into_error(js).map(Err),
+    let source = format_of(&path).and_then(|format| {
+        let mut code = read(session, &path)?;
+        let digest = digest(&code);
+        if format == Format::Json {
+            code = json_expression(&path, &code)?;
+        } else if (path.extension()).is_some_and(|it| it == "ts" || it == "mts" || it == "cts") {
+            code = typescript::strip(&code).map_err(|error| {
+                let place = format!("{}:{}:{}", path.display(), error.line, error.column);
+                let message = format!("{place} is not TypeScript: {}", error.message);
+                Failure(message, "ERR_INVALID_TYPESCRIPT_SYNTAX")
+            })?;
+        }
+        Ok(Source {
+            path,
+            digest,
+            code,
+            format,
+        })
+    });
+    Ok(match source {
+        Ok(source) => prelude::prepare_for(js, &source.code).map(|()| Ok(source))?,
+        Err(failure) => Err(failure.into_error(js)?),
+    })
+}
+
+fn format_of(path: &Path) -> std::result::Result<Format, Failure> {
+    let reason = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("json") => return Ok(Format::Json),
+        Some("mjs" | "mts") => return Ok(Format::Module),
+        Some("cjs" | "cts") => return Ok(Format::CommonJs),
+        Some("node" | "wasm") => {
+            "this kernel runs no native add-on and no WebAssembly. Run it with `node` in a bash cell"
+        }
+        Some("tsx" | "jsx" | "css") => "only JavaScript, TypeScript and JSON are modules",
+        _ => return Ok(Format::Either),
     };
-    let compiled = match as_module(js, &path, &source)? {
-        Ok(code) => js.compile_module(code.as_deref().unwrap_or(&source), name)?,
-        Err(failure) => return failure.into_error(js).map(Err),
-    };
-    if let Ok(module) = compiled {
-        set_meta(js, module, &path)?;
+    let message = format!("Cannot load {}: {reason}.", path.display());
+    Err(Failure(message, "ERR_UNKNOWN_FILE_EXTENSION"))
+}
+
+fn json_expression(path: &Path, text: &str) -> std::result::Result<String, Failure> {
+    match serde_json::from_str::<IgnoredAny>(text) {
+        Ok(_) => Ok(format!("JSON.parse({})", serde_json::Value::from(text))),
+        Err(error) => {
+            let message = format!("{} is not JSON: {error}", path.display());
+            Err(Failure(message, "ERR_INVALID_JSON"))
+        }
     }
-    // A file that does not compile is noted too, for the source line in its error.
+}
+
+/// A file that does not compile is noted too, for the source line in its error.
+fn note_loaded(js: &mut Js<'_>, source: &Source, address: Option<u32>) {
+    let host = js.host();
     let loaded = Loaded {
-        digest: digest(&source),
-        address: compiled.map_or(0, Value::address),
-        owner: js.host().owner,
+        digest: source.digest,
+        address,
+        owner: host.owner,
     };
-    js.host().handles.modules.set_loaded(path, loaded);
+    host.handles.modules.set_loaded(source.path.clone(), loaded);
+}
+
+fn load(js: &mut Js<'_>, name: &str) -> Result<Completion> {
+    let source = match open(js, name)? {
+        Ok(source) => source,
+        Err(thrown) => return Ok(Err(thrown)),
+    };
+    let code = &source.code;
+    let may_be_commonjs = match source.format {
+        Format::Json | Format::Module => false,
+        Format::CommonJs => true,
+        Format::Either => code.contains("exports") || code.contains("require"),
+    };
+    let body = match may_be_commonjs {
+        true => compile_body(js, name, &source)?,
+        false => Ok(Value::UNDEFINED),
+    };
+    let compiled = match body {
+        Ok(Value::UNDEFINED) => compile_module(js, name, &source)?,
+        Ok(body) => compile_facade(js, name, body).and_then(|it| js.free(body).map(|()| it))?,
+        thrown => thrown,
+    };
+    note_loaded(js, &source, Some(compiled.map_or(0, Value::address)));
     Ok(compiled)
 }
 
-/// The code that stands for a file, unless that is the file's own.
-fn as_module(
-    js: &mut Js<'_>,
-    path: &Path,
-    source: &str,
-) -> Result<std::result::Result<Option<String>, Failure>> {
-    let shown = path.display();
-    let is_commonjs = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("json") => {
-            let literal = serde_json::to_string(source)?;
-            return Ok(match serde_json::from_str::<IgnoredAny>(source) {
-                Ok(_) => Ok(Some(format!("export default JSON.parse({literal})"))),
-                Err(error) => Err(Failure(
-                    format!("{shown} is not JSON: {error}"),
-                    "ERR_INVALID_JSON",
-                )),
-            });
-        }
-        Some("ts" | "mts" | "cts" | "tsx" | "jsx" | "node" | "wasm" | "css") => {
-            let message =
-                format!("Cannot import {shown}: only JavaScript and JSON can be imported.");
-            return Ok(Err(Failure(message, "ERR_UNKNOWN_FILE_EXTENSION")));
-        }
-        Some("mjs") => false,
-        Some("cjs") => true,
-        // As in Node, a file with `import` or `export` is a module, and no script can have those.
-        _ => {
-            let signs = ["module.exports", "exports.", "exports,", "require("];
-            signs.iter().any(|sign| source.contains(sign)) && js.parses_as_script(source)?
-        }
-    };
-    if is_commonjs {
-        let message = format!(
-            "Cannot import {shown}: it is CommonJS, and this kernel loads only ES modules. \
-             Use a package with an ES module build, such as lodash-es for lodash, \
-             or write the file with import and export."
-        );
-        return Ok(Err(Failure(message, "ERR_COMMONJS")));
+fn compile_module(js: &mut Js<'_>, name: &str, source: &Source) -> Result<Completion> {
+    if let Some(cell) = &mut js.host().cell {
+        cell.compiling.push(source.path.clone());
     }
-    Ok(Ok(None))
+    let compiled = match source.format {
+        Format::Json => js.compile_module(&format!("export default {}", source.code), name)?,
+        _ => js.compile_module(&source.code, name)?,
+    };
+    if let Some(cell) = &mut js.host().cell {
+        cell.compiling.pop();
+    }
+    if let Ok(module) = compiled {
+        set_meta(js, module, &source.path)?;
+    }
+    Ok(compiled)
+}
+
+/// The function that runs a file as CommonJS, or undefined for an ES module.
+fn compile_body(js: &mut Js<'_>, name: &str, source: &Source) -> Result<Completion> {
+    let opening = match source.format {
+        Format::Module => return Ok(Ok(Value::UNDEFINED)),
+        Format::Json => "module.exports = ",
+        _ if source.code.starts_with("#!") => "//",
+        _ => "",
+    };
+    let body = js.eval_script(&format!("{WRAPPER}{opening}{}\n}})", source.code), name)?;
+    if body.is_err() && source.format == Format::Either {
+        return js.discard(body).map(|()| Ok(Value::UNDEFINED));
+    }
+    if js.host().handles.modules.loaded(&source.path).is_none() {
+        note_loaded(js, source, None);
+    }
+    Ok(body)
+}
+
+/// An ES module with the exports of a CommonJS one, which has to run now for their names.
+fn compile_facade(js: &mut Js<'_>, name: &str, body: Value) -> Result<Completion> {
+    let commonjs = match prelude::load(js, "node/commonjs.js")? {
+        Ok(exports) => exports,
+        thrown => return Ok(thrown),
+    };
+    let (describe, shown) = (js.get(commonjs, "facade")?, js.new_string(name)?);
+    let facade = js.call(describe, &[shown, body])?;
+    [commonjs, describe, shown]
+        .into_iter()
+        .try_for_each(|it| js.free(it))?;
+    let Ok(facade) = facade else {
+        return Ok(facade);
+    };
+    let code = js.get(facade, "code")?;
+    let text = js.text(code, usize::MAX)?.unwrap_or_default();
+    js.free(code)?;
+    let compiled = js.compile_module(&text, name)?;
+    let Ok(module) = compiled else {
+        return js.free(facade).map(|()| compiled);
+    };
+    let meta = js.import_meta(module)?;
+    js.define(meta, "facade", facade)?;
+    js.free(meta).map(|()| compiled)
+}
+
+/// For `require`: as [`compile_body`], by name.
+pub(super) fn compile_commonjs(js: &mut Js<'_>, name: &str) -> Result<Completion> {
+    match open(js, name)? {
+        Ok(source) => compile_body(js, name, &source),
+        Err(thrown) => Ok(Err(thrown)),
+    }
+}
+
+/// For `require`: runs an ES module at once, and gives its exports.
+pub(super) fn require_module(js: &mut Js<'_>, name: &str) -> Result<Completion> {
+    let import = match prelude::compile_import(js, name)? {
+        Ok(import) => import,
+        thrown => return Ok(thrown),
+    };
+    // The engine cannot link to a module that it is still compiling or running.
+    let modules = js.host().handles.modules.clone();
+    let graph = modules.path(name).map(|path| modules.graph(path));
+    for path in graph.unwrap_or_default() {
+        let address = modules.loaded(&path).and_then(|loaded| loaded.address);
+        if (js.host().cell.as_ref()).is_some_and(|cell| cell.compiling.contains(&path))
+            || address.is_some_and(|address| js.heap().is_evaluating(address))
+        {
+            let shown = path.display();
+            let message = format!("Cannot require {name} in a cycle with {shown}. Use import().");
+            let failure = Failure(message, "ERR_REQUIRE_CYCLE_MODULE");
+            return failure.into_error(js).map(Err);
+        }
+    }
+    prelude::run_import(js, import, name)
 }
 
 fn set_meta(js: &mut Js<'_>, module: Value, path: &Path) -> Result<()> {

@@ -20,7 +20,7 @@ pub(crate) fn on_poll(mut caller: Caller<'_, Host>, _context: u32, _opaque: u32)
     let Some(cell) = host
         .cell
         .as_mut()
-        .filter(|cell| cell.interrupts.interruptible)
+        .filter(|cell| cell.interrupts.interruptible && !cell.interrupts.is_loading_prelude)
     else {
         return 0;
     };

@@ -1,5 +1,8 @@
 //! All that the engine can call in the host.
 
+mod date_text;
+mod file_calls;
+mod hashes;
 mod imports;
 pub(crate) mod interrupts;
 pub(crate) mod native_functions;

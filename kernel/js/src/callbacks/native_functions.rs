@@ -8,19 +8,23 @@ use cellkeep_kernel::limits::{JSON_BYTES, TEXT_BYTES};
 use cellkeep_kernel::{Data, Display};
 use wasmtime::{Caller, Result, format_err};
 
+use super::{date_text, file_calls, hashes, imports};
 use crate::engine::{AllocationFailed, Completion, PromiseState, Value};
 use crate::host::file_errors::{Failure, decode};
+use crate::host::module_resolver::Syntax;
 use crate::host::open_requests::Unsent;
 use crate::host::pending_calls::{ToolCall, Waiter};
 use crate::host::session::Session;
 use crate::host::timers::Timer;
 use crate::host::{Host, Js};
-use crate::{prelude, requests, tool_calls, traceback};
+use crate::{intl, prelude, requests, tool_calls, traceback};
 
 const ARITY: usize = 4;
 /// Longer than any path that the system takes, so a cut path is refused.
 const PATH_BYTES: usize = 8192;
 const READ_BUFFER: usize = 64 << 10;
+/// The most that is read of a text to format or to compare.
+const INTL_BYTES: usize = 1 << 20;
 const NOTHING: Result<Completion> = Ok(Ok(Value::UNDEFINED));
 
 /// The arguments are borrowed.
@@ -52,7 +56,17 @@ const NATIVES: &[(&str, Native)] = &[
     ("sendRequest", send_request),
     ("readResponse", read_response),
     ("closeRequest", close_request),
-    ("compileStreams", compile_streams),
+    ("load", load),
+    ("resolveModule", resolve_module),
+    ("compileCommonJs", compile_commonjs),
+    ("requireModule", require_module),
+    ("exit", exit),
+    ("system", system),
+    ("file", file),
+    ("hash", hash),
+    ("isoDate", iso_date),
+    ("intl", intl),
+    ("compare", compare),
 ];
 
 /// Leaves the object of all natives in a global, which the prelude takes away.
@@ -252,15 +266,18 @@ fn phase(js: &mut Js<'_>, [title, ..]: [Value; ARITY]) -> Result<Completion> {
     NOTHING
 }
 
+/// Whether the cell has been asked to stop, for work that no epoch check reaches.
+fn stop_check(js: &mut Js<'_>) -> impl Fn() -> bool + use<> {
+    let control = (js.host().cell.as_ref()).map(|cell| cell.interrupts.control.clone());
+    move || (control.as_ref()).is_some_and(|control| control.stop().is_some())
+}
+
 fn read_file(js: &mut Js<'_>, [path, offset, limit, _]: [Value; ARITY]) -> Result<Completion> {
     let path = js.text(path, PATH_BYTES)?.unwrap_or_default();
-    let control = (js.host().cell.as_ref()).map(|cell| cell.interrupts.control.clone());
-    let is_stopped = || (control.as_ref()).is_some_and(|control| control.stop().is_some());
+    let is_stopped = stop_check(js);
     let lines = (count(offset).unwrap_or(1), count(limit));
-    match read_lines(session(js)?, &path, lines, is_stopped) {
-        Ok(text) => js.new_string(&text).map(Ok),
-        Err(failure) => failure.into_error(js).map(Err),
-    }
+    let text = read_lines(session(js)?, &path, lines, is_stopped);
+    text_or_throw(js, text)
 }
 
 fn read_lines(
@@ -382,7 +399,101 @@ fn close_request(js: &mut Js<'_>, [id, ..]: [Value; ARITY]) -> Result<Completion
     NOTHING
 }
 
-fn compile_streams(js: &mut Js<'_>, [parameters, ..]: [Value; ARITY]) -> Result<Completion> {
-    let parameters = js.text(parameters, 1024)?.unwrap_or_default();
-    prelude::compile_streams(js, &parameters)
+fn load(js: &mut Js<'_>, [file, ..]: [Value; ARITY]) -> Result<Completion> {
+    let file = js.text(file, PATH_BYTES)?.unwrap_or_default();
+    prelude::load(js, &file)
+}
+
+fn resolve_module(js: &mut Js<'_>, [importer, wanted, ..]: [Value; ARITY]) -> Result<Completion> {
+    let importer = js.text(importer, PATH_BYTES)?.unwrap_or_default();
+    let wanted = js.text(wanted, PATH_BYTES)?.unwrap_or_default();
+    let name = imports::resolve(js, &importer, &wanted, Syntax::Require);
+    text_or_throw(js, name)
+}
+
+fn text_or_throw(
+    js: &mut Js<'_>,
+    text: std::result::Result<String, Failure>,
+) -> Result<Completion> {
+    match text {
+        Ok(text) => js.new_string(&text).map(Ok),
+        Err(failure) => failure.into_error(js).map(Err),
+    }
+}
+
+fn compile_commonjs(js: &mut Js<'_>, [name, ..]: [Value; ARITY]) -> Result<Completion> {
+    let name = js.text(name, PATH_BYTES)?.unwrap_or_default();
+    imports::compile_commonjs(js, &name)
+}
+
+fn require_module(js: &mut Js<'_>, [name, ..]: [Value; ARITY]) -> Result<Completion> {
+    let name = js.text(name, PATH_BYTES)?.unwrap_or_default();
+    imports::require_module(js, &name)
+}
+
+fn exit(js: &mut Js<'_>, [code, ..]: [Value; ARITY]) -> Result<Completion> {
+    let host = js.host();
+    let Some(cell) = host.cell.as_mut().filter(|cell| cell.owner == host.owner) else {
+        return Ok(Ok(Value::bool(false)));
+    };
+    cell.exit_code = code.as_int().or(Some(0));
+    js.heap().poll_soon();
+    Ok(Ok(Value::bool(true)))
+}
+
+fn system(js: &mut Js<'_>, _: [Value; ARITY]) -> Result<Completion> {
+    let (session, names) = (session(js)?, rustix::system::uname());
+    let facts = serde_json::json!({
+        "workspace": session.spec.policy.workspace.to_string_lossy(),
+        "memory": session.max_bytes(),
+        "pid": std::process::id(),
+        "machine": names.machine().to_string_lossy(),
+        "release": names.release().to_string_lossy(),
+        "hostname": names.nodename().to_string_lossy(),
+        "used": js.heap().allocated_bytes(),
+    });
+    js.new_string(&facts.to_string()).map(Ok)
+}
+
+fn file(js: &mut Js<'_>, [call, bytes, ..]: [Value; ARITY]) -> Result<Completion> {
+    // Two paths, whose JSON may take six bytes for one.
+    let call = js.text(call, 13 * PATH_BYTES)?.unwrap_or_default();
+    let files = session(js)?.files.clone();
+    let answer = js.with_array(bytes, |bytes, _| file_calls::answer(&files, &call, bytes))?;
+    let answer = answer.unwrap_or_else(|| file_calls::answer(&files, &call, &mut []));
+    text_or_throw(js, answer)
+}
+
+fn hash(js: &mut Js<'_>, [algorithm, data, ..]: [Value; ARITY]) -> Result<Completion> {
+    let algorithm = js.text(algorithm, 32)?.unwrap_or_default();
+    let is_stopped = stop_check(js);
+    let digest = js.with_array(data, |data, _| {
+        hashes::digest(&algorithm, data, &is_stopped)
+    })?;
+    match digest.flatten() {
+        Some(digest) => js.new_bytes(&digest).map(Ok),
+        None => js.new_error("The hash was interrupted", "EINTR").map(Err),
+    }
+}
+
+fn iso_date(js: &mut Js<'_>, [text, ..]: [Value; ARITY]) -> Result<Completion> {
+    let iso = js.with_bytes(text, |text, _| date_text::to_iso(text))?;
+    js.new_string(&iso.flatten().unwrap_or_default()).map(Ok)
+}
+
+fn intl(js: &mut Js<'_>, [request, ..]: [Value; ARITY]) -> Result<Completion> {
+    let request = js.text(request, INTL_BYTES)?.unwrap_or_default();
+    let answer = intl::answer(&request).map_err(|error| Failure(error.to_string(), "ERR_INTL"));
+    text_or_throw(js, answer)
+}
+
+fn compare(js: &mut Js<'_>, [options, one, other, _]: [Value; ARITY]) -> Result<Completion> {
+    let [options, one, other] = [options, one, other].map(|text| js.text(text, INTL_BYTES));
+    let [options, one, other] = [options?, one?, other?].map(Option::unwrap_or_default);
+    match intl::compare(&options, &one, &other) {
+        Ok(order) => Ok(Ok(Value::int(order as i32))),
+        Err(error) => Failure(error.to_string(), "ERR_INTL")
+            .into_error(js)
+            .map(Err),
+    }
 }

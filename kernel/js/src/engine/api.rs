@@ -68,6 +68,8 @@ exports! {
     free = "free": u32 => ();
     free_value = "JS_FreeValue": (u32, u64) => ();
     eval = "JS_Eval": (u32, u32, u32, u32, u32) => u64;
+    evaluate = "JS_EvalFunction": (u32, u64) => u64;
+    namespace = "JS_GetModuleNamespace": (u32, u32) => u64;
     call = "JS_Call": (u32, u64, u64, u32, u32) => u64;
     run_job = "JS_ExecutePendingJob": (u32, u32) => i32;
     take_exception = "JS_GetException": u32 => u64;
@@ -234,10 +236,15 @@ impl<'a, H: HostState> Js<'a, H> {
         self.eval(source, file, EVAL_MODULE | EVAL_COMPILE_ONLY)
     }
 
-    pub fn parses_as_script(&mut self, source: &str) -> Result<bool> {
-        let compiled = self.eval(source, "", EVAL_COMPILE_ONLY)?;
-        self.discard(compiled)?;
-        Ok(compiled.is_ok())
+    /// Takes a compiled module, and gives the promise of its end.
+    pub fn evaluate(&mut self, module: Value) -> Result<Completion> {
+        let result = in_context!(self.evaluate(module.0))?;
+        self.complete(result)
+    }
+
+    pub fn namespace(&mut self, module: Value) -> Result<Completion> {
+        let namespace = in_context!(self.namespace(module.address()))?;
+        self.complete(namespace)
     }
 
     /// The arguments are only borrowed.
@@ -312,12 +319,24 @@ impl<'a, H: HostState> Js<'a, H> {
 
     /// What a `Uint8Array` holds; `None` for any other value.
     pub fn copy_bytes(&mut self, array: Value) -> Result<Option<Vec<u8>>> {
+        self.with_array(array, |bytes, _| bytes.to_vec())
+    }
+
+    /// Lends what a `Uint8Array` holds; `None` for any other value.
+    pub fn with_array<T>(
+        &mut self,
+        array: Value,
+        work: impl FnOnce(&mut [u8], &mut H) -> T,
+    ) -> Result<Option<T>> {
         let address = in_context!(self.find_bytes(self.api.scratch, array.0))?;
         if address == 0 {
             return self.clear_exception().map(|()| None);
         }
-        let len = heap::word(self.memory(), self.api.scratch).unwrap_or(0);
-        Ok(Some(self.bytes_mut(address, len)?.to_vec()))
+        let (memory, host) = self.api.memory.data_and_store_mut(&mut self.store);
+        let len = heap::word(memory, self.api.scratch).unwrap_or(0) as usize;
+        let bytes = (memory.get_mut(address as usize..address as usize + len))
+            .ok_or_else(|| format_err!("a wild pointer"))?;
+        Ok(Some(work(bytes, host)))
     }
 
     /// Throws the engine's own error for a failed allocation.

@@ -58,6 +58,7 @@ const BYTECODE_LINE_TABLE: u32 = 76;
 const STRING_CHARACTERS: u32 = 24;
 const MODULE_STATUS: u32 = 95;
 const MODULE_THREW: u32 = 168;
+const MODULE_EVALUATING: u8 = 3;
 const MODULE_EVALUATED: u8 = 5;
 
 const CLASS_NATIVE_WITH_DATA: u16 = 15;
@@ -300,6 +301,11 @@ impl<'a> Heap<'a> {
         } else {
             Evaluation::Unfinished
         }
+    }
+
+    /// Whether the module's code, or that of one it imports, is on the stack.
+    pub fn is_evaluating(&self, module: u32) -> bool {
+        module != 0 && self.byte(module, MODULE_STATUS) == Some(MODULE_EVALUATING)
     }
 
     pub fn sample(&self) -> Sample {

@@ -22,6 +22,9 @@ pub(crate) struct InterruptState {
     pub share: Share,
     /// False while the host's own bookkeeping runs, which must finish.
     pub interruptible: bool,
+    /// A module of the prelude is loading. Were it interrupted, the engine would keep it as failed,
+    /// so only a kill ends it.
+    pub is_loading_prelude: bool,
     /// An earlier cell's work would not yield to this cell's stop, and was ended too.
     pub ended_earlier_work: bool,
     /// The thread's processor time when the stop was first seen.
@@ -35,6 +38,7 @@ impl InterruptState {
             share: Share::new(control.clone()),
             control,
             interruptible: false,
+            is_loading_prelude: false,
             ended_earlier_work: false,
             cpu_at_stop: None,
             samples: Vec::new(),

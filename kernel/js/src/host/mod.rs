@@ -14,6 +14,7 @@ pub(crate) mod session;
 pub(crate) mod timers;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,10 +68,14 @@ pub(crate) struct Cell {
     pub owner: Owner,
     pub sink: Arc<dyn CellSink>,
     pub data: Option<Data>,
+    /// What the cell gave to `process.exit`.
+    pub exit_code: Option<i32>,
     pub interrupts: InterruptState,
     pub displays: DisplayBudget,
     /// It remembers what it saw of the disk, so it lives no longer than a cell.
     pub resolver: Option<Resolver>,
+    /// The ES modules whose imports the engine is loading, outermost first.
+    pub compiling: Vec<PathBuf>,
 }
 
 impl HostState for Host {
@@ -105,6 +110,6 @@ impl Host {
 
 impl Cell {
     pub fn has_finished(&self) -> bool {
-        self.data.as_ref().is_some_and(|data| data.is_finished)
+        self.exit_code.is_some() || self.data.as_ref().is_some_and(|data| data.is_finished)
     }
 }

@@ -11,24 +11,44 @@ use super::file_errors::Failure;
 use super::session::Session;
 
 const MANIFEST_BYTES: u64 = 8 << 20;
-const NOT_FOUND: &str = "ERR_MODULE_NOT_FOUND";
 
-pub(crate) struct Resolver(ResolverGeneric<Sandboxed>);
+/// How a module is asked for, which decides among a package's `exports`.
+#[derive(Clone, Copy)]
+pub(crate) enum Syntax {
+    Import,
+    Require,
+}
+
+pub(crate) struct Resolver {
+    imports: ResolverGeneric<Sandboxed>,
+    requires: ResolverGeneric<Sandboxed>,
+}
+
+/// The name of one of Node's own modules, without its prefix.
+pub(crate) fn builtin(specifier: &str) -> Option<&str> {
+    let is_known = nodejs_built_in_modules::is_nodejs_builtin_module(specifier);
+    (specifier.strip_prefix("node:")).or(is_known.then_some(specifier))
+}
+
+fn options(condition: &str) -> ResolveOptions {
+    let list = |items: &[&str]| items.iter().map(|item| (*item).to_owned()).collect();
+    ResolveOptions {
+        condition_names: list(&["node", condition]),
+        main_fields: list(&["main", "module"]),
+        extensions: list(&[".js", ".mjs", ".cjs", ".ts", ".json", ".node"]),
+        node_path: false,
+        // The sandbox resolves the links of the one path that is found.
+        symlinks: false,
+        ..ResolveOptions::default()
+    }
+}
 
 impl Resolver {
     pub fn new(session: &Session) -> Self {
-        let list = |items: &[&str]| items.iter().map(|item| (*item).to_owned()).collect();
-        let options = ResolveOptions {
-            condition_names: list(&["import", "module"]),
-            main_fields: list(&["module", "main"]),
-            extensions: list(&[".js", ".mjs", ".json"]),
-            node_path: false,
-            // The sandbox resolves the links of the one path that is found.
-            symlinks: false,
-            ..ResolveOptions::default()
-        };
         let files = Sandboxed(Some(session.files.clone()));
-        Self(ResolverGeneric::new_with_file_system(files, options))
+        let imports = ResolverGeneric::new_with_file_system(files, options("import"));
+        let requires = imports.clone_with_options(options("require"));
+        Self { imports, requires }
     }
 
     /// Without an `importer`, a cell imports, from the workspace.
@@ -37,17 +57,27 @@ impl Resolver {
         session: &Session,
         importer: Option<&Path>,
         specifier: &str,
+        syntax: Syntax,
     ) -> Result<PathBuf, Failure> {
+        let (resolver, verb, not_found) = match syntax {
+            Syntax::Import => (&self.imports, "import", "ERR_MODULE_NOT_FOUND"),
+            Syntax::Require => (&self.requires, "find module", "MODULE_NOT_FOUND"),
+        };
         let files = &session.files;
         if specifier.starts_with("local://") {
             return Ok(files.canonicalize(specifier)?);
         }
         let folder = (importer.and_then(Path::parent)).unwrap_or(&session.spec.policy.workspace);
         let is_path = specifier.starts_with(['.', '/']);
-        let found = match self.0.resolve(folder, specifier) {
+        let found = match resolver.resolve(folder, specifier) {
             Err(ResolveError::NotFound(_)) if !is_path => {
-                self.0.resolve(session.spec.policy.layer(), specifier)
+                resolver.resolve(session.spec.policy.layer(), specifier)
             }
+            // TypeScript names a module by the file that it would compile to.
+            Err(missing @ ResolveError::NotFound(_)) => match specifier.strip_suffix("js") {
+                Some(stem) => (resolver.resolve(folder, &format!("{stem}ts"))).or(Err(missing)),
+                None => Err(missing),
+            },
             found => found,
         };
         let error = match found {
@@ -55,18 +85,22 @@ impl Resolver {
             Err(error) => error,
         };
         let (reason, code) = if !matches!(error, ResolveError::NotFound(_)) {
-            (format!("{error}."), NOT_FOUND)
+            let is_hidden = matches!(error, ResolveError::PackagePathNotExported { .. });
+            let code = if is_hidden {
+                "ERR_PACKAGE_PATH_NOT_EXPORTED"
+            } else {
+                not_found
+            };
+            (format!("{error}."), code)
         } else if is_path {
             match files.metadata(folder.join(specifier)) {
                 Err(error) if error.is_denied() => (error.to_string(), error.code()),
-                _ => (format!("no such file in {}.", folder.display()), NOT_FOUND),
+                _ => (format!("no such file in {}.", folder.display()), not_found),
             }
-        } else if let Some(instead) = instead_of_node(specifier) {
-            let reason = format!("this kernel is not Node and has none of its modules. {instead}");
-            (reason, "ERR_UNKNOWN_BUILTIN_MODULE")
         } else if specifier.contains("://") {
-            let reason = "JavaScript cells have no network. Import a file or an installed package.";
-            (reason.to_owned(), NOT_FOUND)
+            let reason =
+                "no module is loaded over the network. Use a file or an installed package.";
+            (reason.to_owned(), not_found)
         } else {
             let remedy = match &session.spec.installs {
                 Installs::Refused(why) => format!("Install it from outside: here {why}"),
@@ -74,31 +108,12 @@ impl Resolver {
             };
             let cause = "no readable node_modules has that package";
             let reason = format!("{cause}, and a file's path starts with './'. {remedy}");
-            (reason, NOT_FOUND)
+            (reason, not_found)
         };
         let from = importer.map_or(String::new(), |file| format!(" from {}", file.display()));
-        let message = format!("Cannot import '{specifier}'{from}: {reason}");
+        let message = format!("Cannot {verb} '{specifier}'{from}: {reason}");
         Err(Failure(message, code))
     }
-}
-
-/// What serves in place of one of Node's own modules.
-fn instead_of_node(specifier: &str) -> Option<&'static str> {
-    let name = specifier.strip_prefix("node:");
-    if name.is_none() && !nodejs_built_in_modules::is_nodejs_builtin_module(specifier) {
-        return None;
-    }
-    Some(match name.unwrap_or(specifier).split('/').next()? {
-        "fs" | "path" | "readline" => "For files use await read(path) and await write(path, text).",
-        "crypto" => "Use the global crypto, which is Web Crypto.",
-        "url" | "querystring" => "Use the globals URL and URLSearchParams.",
-        "buffer" | "string_decoder" => "Use Uint8Array, TextEncoder, TextDecoder, atob and btoa.",
-        "timers" | "perf_hooks" => "Use the globals setTimeout, setInterval and performance.",
-        "util" | "console" => "console.log formats and inspects values.",
-        "process" => "Use env() for the environment.",
-        "http" | "https" | "net" | "dns" | "tls" => "Use a host tool or a Python cell.",
-        _ => "Use read(path), write(path, text), env(), a host tool or a Python cell.",
-    })
 }
 
 /// The trait asks for a constructor without arguments. What that gives sees nothing.

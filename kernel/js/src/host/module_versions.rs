@@ -34,7 +34,9 @@ struct Module {
 #[derive(Clone, Copy)]
 pub(crate) struct Loaded {
     pub digest: u64,
-    pub address: u32,
+    /// The engine's module, or zero if it did not compile. A file that was only required as
+    /// CommonJS has none.
+    pub address: Option<u32>,
     pub owner: Owner,
 }
 

@@ -3,6 +3,7 @@
 //! A path is resolved, judged, and then opened with links forbidden. Holding it beneath a granted
 //! folder would not do: a link swapped in meanwhile could lead to a hidden folder inside the grant.
 
+mod changes;
 mod entries;
 
 use std::fs::{File, Metadata};
@@ -343,7 +344,9 @@ impl FileError {
     pub fn code(&self) -> &'static str {
         match self.errno {
             Errno::ACCESS => "EACCES",
+            Errno::BUSY => "EBUSY",
             Errno::DQUOT => "EDQUOT",
+            Errno::EXIST => "EEXIST",
             Errno::FBIG => "EFBIG",
             Errno::INVAL => "EINVAL",
             Errno::ISDIR => "EISDIR",
@@ -356,6 +359,7 @@ impl FileError {
             Errno::NOTEMPTY => "ENOTEMPTY",
             Errno::PERM => "EPERM",
             Errno::ROFS => "EROFS",
+            Errno::XDEV => "EXDEV",
             _ => "EIO",
         }
     }
