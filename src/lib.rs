@@ -21,10 +21,11 @@ pub use cellkeep_kernel::{
     Variable, Verdict,
 };
 pub use cellkeep_manager::{
-    Cause, Cell, CellHandle, CellState, CopyFiles, Forked, Restored, Undone, Error, ErrorKind, Event, EventKind, FileEntry, FileKind,
-    FilePiece, Info, KernelInfo, Manager, NetworkMax, Notice, NoticeQuery, OnTimeout, OutputPage,
-    Packages, PendingRun, Result, Run, Sandbox, Session, SessionFiles, SessionInfo, SessionUsage,
-    Settings, Status, StatusItem, Streams, Subscription, Tool, ToolCall, ToolCallRecord, Truncated,
+    Cause, Cell, CellHandle, CellState, CopyFiles, Error, ErrorKind, Event, EventKind, FileEntry,
+    FileKind, FilePiece, Forked, Info, KernelInfo, Manager, NetworkMax, Notice, NoticeQuery,
+    OnTimeout, OutputPage, Packages, PendingRun, Restored, Result, Run, Sandbox, Session,
+    SessionFiles, SessionInfo, SessionUsage, Settings, Status, StatusItem, Streams, Subscription,
+    Tool, ToolCall, ToolCallRecord, Truncated, Undone,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;
 

@@ -28,7 +28,8 @@ mod view;
 mod wording;
 
 pub use api::{
-    CellHandle, FileEntry, FileKind, FilePiece, Forked, Manager, PendingRun, Restored, Session, SessionFiles, Undone, start,
+    CellHandle, FileEntry, FileKind, FilePiece, Forked, Manager, PendingRun, Session, SessionFiles,
+    start,
 };
 pub use cell::{Aliases, InstallApprover, Launchers};
 pub use deep_json::parse_deep;
@@ -38,13 +39,14 @@ pub use notice_text::short_notice;
 pub use output::OutputPage;
 pub use registry::Setup;
 pub use reports::{
-    Info, KernelInfo, Notice, NoticeQuery, SessionInfo, SessionUsage, Status, StatusItem,
+    Info, KernelInfo, Notice, NoticeQuery, Restored, SessionInfo, SessionUsage, Status, StatusItem,
+    Undone,
 };
 pub use run::Run;
 pub use screen::screen;
 pub use settings::{
-    CopyFiles, FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings, Streams,
-    variable_for,
+    CopyFiles, FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings,
+    Streams, variable_for,
 };
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};

@@ -154,3 +154,36 @@ pub struct Info {
     /// The cap on every hard limit, in seconds.
     pub hard_limit_max: f64,
 }
+
+/// What a restore did.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Restored {
+    /// What the copies lack, such as child processes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+/// What an undo did.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Undone {
+    /// The cell that was taken back.
+    pub cell_id: String,
+    /// What did not come back, such as child processes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Undone {
+    /// As text for a model or a person.
+    pub fn describe(&self) -> String {
+        let id = &self.cell_id;
+        let done = format!("The variables are as before cell {id}. What it did to files stands.");
+        match &self.note {
+            Some(note) => format!("{done} {note}"),
+            None => done,
+        }
+    }
+}

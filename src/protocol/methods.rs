@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use cellkeep::{
-    Cell, CellHandle, CopyFiles, Error, Event, JsonText, Manager, Notice, NoticeQuery, Result, Run, Session,
-    Settings, Subscription, ToolInfo,
+    Cell, CellHandle, CopyFiles, Error, Event, JsonText, Manager, Notice, NoticeQuery, Result, Run,
+    Session, Settings, Subscription, ToolInfo,
 };
-use futures::{FutureExt, TryFutureExt};
 use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -143,10 +143,14 @@ impl Methods {
             }
             "session.fork" => {
                 let (name, files) = (params.required::<String>("as")?, params.optional("files")?);
-                later(session.fork(&name, files.unwrap_or_default()).map_ok(|it| Forked {
-                    session: it.session.name().into(),
-                    note: it.note,
-                }))
+                later(
+                    session
+                        .fork(&name, files.unwrap_or_default())
+                        .map_ok(|it| Forked {
+                            session: it.session.name().into(),
+                            note: it.note,
+                        }),
+                )
             }
             "session.restore" => {
                 later(session.restore(&manager.session(params.required::<String>("from")?)))
@@ -256,7 +260,11 @@ fn run(params: &Params<'_>) -> Result<Run> {
     let run = match (params.flag("scratch")?, params.optional("files")?) {
         (true, files) => run.scratch(files.unwrap_or_default()),
         (false, None | Some(CopyFiles::Shared)) => run,
-        (false, Some(_)) => return Err(Error::invalid("Only a scratch cell can have files of its own.")),
+        (false, Some(_)) => {
+            return Err(Error::invalid(
+                "Only a scratch cell can have files of its own.",
+            ));
+        }
     };
     let run = if params.flag("reset")? {
         run.reset()

@@ -80,13 +80,15 @@ impl Interpreter {
         let mut store = match original.as_ref().zip(past) {
             Some((saved, past)) => {
                 let mut host = Host::default();
-                (host.ended, host.sources, session.started) = (past.ended, past.sources, past.started);
+                (host.ended, host.sources, session.started) =
+                    (past.ended, past.sources, past.started);
                 interpreter.restore(saved, host)?
             }
             None => interpreter.engine.take_fresh()?,
         };
         if interpreter.rollback {
-            interpreter.saved = original.map_or_else(|| interpreter.first_checkpoint().map(Arc::new), Ok);
+            interpreter.saved =
+                original.map_or_else(|| interpreter.first_checkpoint().map(Arc::new), Ok);
         }
         store.data_mut().session = Some(session);
         interpreter.shelf.watch(store.data().memory.size.clone());

@@ -239,7 +239,10 @@ impl Kernel for JsKernel {
         if must_wait {
             self.post(Command::Offer);
         }
-        let (mut copy, home) = (Self::without_interpreter(self.engine.clone(), self.home), self.home);
+        let (mut copy, home) = (
+            Self::without_interpreter(self.engine.clone(), self.home),
+            self.home,
+        );
         let (reply, lives) = oneshot::channel();
         if must_wait {
             self.post(Command::Check(reply));
@@ -274,7 +277,9 @@ impl Kernel for JsKernel {
         Box::pin(async {
             match lives.await {
                 Ok(true) => Ok(None),
-                _ => Err("it needs a thread and 5 GiB of address space; see ulimit -u and -v".into()),
+                _ => {
+                    Err("it needs a thread and 5 GiB of address space; see ulimit -u and -v".into())
+                }
             }
         })
     }

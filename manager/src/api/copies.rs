@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use cellkeep_kernel::Language;
-use serde::{Deserialize, Serialize};
 
 use crate::cell::Host;
 use crate::session::{SessionCore, nothing_to_undo};
-use crate::{CopyFiles, Error, Result, Session};
+use crate::{CopyFiles, Error, Restored, Result, Session, Undone};
 
 /// A new session that began as a copy of another.
 #[derive(Debug, Clone)]
@@ -16,27 +15,6 @@ pub struct Forked {
     /// The new session.
     pub session: Session,
     /// What the copy lacks, such as child processes.
-    pub note: Option<String>,
-}
-
-/// What a restore did.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Restored {
-    /// What the copies lack, such as child processes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
-}
-
-/// What an undo did.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Undone {
-    /// The cell that was taken back.
-    pub cell_id: String,
-    /// What did not come back, such as child processes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
@@ -80,7 +58,9 @@ impl Session {
         let language = registry.context.services.kernel_of(language);
         let begun = (registry.context.services.launcher(language)).and_then(|_| {
             let depth = registry.default_settings.undo_depth;
-            let core = self.open_core().map_err(|_| nothing_to_undo(language, depth))?;
+            let core = self
+                .open_core()
+                .map_err(|_| nothing_to_undo(language, depth))?;
             core.undo(language)
         });
         let undone = self.see_through(begun);

@@ -8,7 +8,7 @@ mod pending_run;
 mod session;
 mod sessions;
 
-pub use copies::{Forked, Restored, Undone};
+pub use copies::Forked;
 pub use files::{FileEntry, FileKind, FilePiece, SessionFiles};
 pub use handle::CellHandle;
 pub use manager::{Manager, start};

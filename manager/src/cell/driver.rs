@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use cellkeep_kernel::limits::TEXT_BYTES;
 use cellkeep_kernel::{
-    Bindings, CellError, CellRequest, CellSink, Ending, InterruptHandle, KernelState, Outcome, Verdict,
+    Bindings, CellError, CellRequest, CellSink, Ending, InterruptHandle, KernelState, Outcome,
+    Verdict,
 };
 use futures::FutureExt;
 use tokio::time::sleep_until;
@@ -121,7 +122,9 @@ impl Job {
                 ..self.bindings.clone()
             };
             if let Some(lacks) = self.kernel_slot().take_lacks() {
-                sink.late_output(format!("[cellkeep: this kernel is a copy. {lacks}]\n").as_bytes());
+                sink.late_output(
+                    format!("[cellkeep: this kernel is a copy. {lacks}]\n").as_bytes(),
+                );
             }
             if let Some(step) = step {
                 self.kernel_slot().push_step(step, session.undo_depth());

@@ -82,7 +82,10 @@ impl KernelSlot {
 
     /// That, and any loss to report with it.
     pub fn identify(&self, session: &dyn Host) -> (u64, Option<String>) {
-        (self.generation(session), self.identity.lock().replaced.take())
+        (
+            self.generation(session),
+            self.identity.lock().replaced.take(),
+        )
     }
 
     /// A loss that no cell has reported yet.

@@ -42,7 +42,12 @@ impl SessionCore {
             let language = *language;
             Some(slot.copy()?.map_ok(move |copy| (language, copy)))
         };
-        let copying = try_join_all(self.kernel_slots.iter().filter_map(copy).collect::<Vec<_>>());
+        let copying = try_join_all(
+            self.kernel_slots
+                .iter()
+                .filter_map(copy)
+                .collect::<Vec<_>>(),
+        );
         Ok(copying.map_ok(Copies::from_iter))
     }
 
@@ -58,7 +63,11 @@ impl SessionCore {
             let _open = open;
             let copies = copying.await?;
             check_depth(copies.values())?;
-            let note = note(copies.iter().map(|(language, it)| (*language, it.note.clone())));
+            let note = note(
+                copies
+                    .iter()
+                    .map(|(language, it)| (*language, it.note.clone())),
+            );
             // Taking the copies flushed the kernels' files.
             let home = home.for_copy(files, resident).await?;
             Ok((Inheritance { home, copies }, note))
@@ -84,7 +93,11 @@ impl SessionCore {
             let (session, _source) = (&exchange.session, source);
             let mut copies = copying.await?;
             let home = match own.has_own_files {
-                true => Arc::new(theirs.for_copy(CopyFiles::Own, own.resident.clone()).await?),
+                true => Arc::new(
+                    theirs
+                        .for_copy(CopyFiles::Own, own.resident.clone())
+                        .await?,
+                ),
                 false => own.clone(),
             };
             check_depth(copies.values().filter(|copy| copy.home != home.id))?;
@@ -109,7 +122,9 @@ impl SessionCore {
     ) -> Result<impl Future<Output = Result<(String, Option<String>)>> + Send + use<>> {
         let exchange = self.begin_exchange(Some(language))?;
         let slot = self.kernel_slot(language);
-        let step = slot.pop_step().ok_or_else(|| nothing_to_undo(language, self.undo_depth()))?;
+        let step = slot
+            .pop_step()
+            .ok_or_else(|| nothing_to_undo(language, self.undo_depth()))?;
         let cell_id = step.cell_id;
         let before = step.before.map_err(|why| {
             Error::unavailable(format!("Cell {cell_id} cannot be undone, as {why}."))
@@ -173,7 +188,11 @@ fn check_depth<'a>(mut copies: impl Iterator<Item = &'a Copied>) -> Result<()> {
 
 fn note(lacks: impl IntoIterator<Item = (Language, Option<String>)>) -> Option<String> {
     let titled = |(language, lacks): (Language, Option<String>)| {
-        Some(format!("{}: {}", language.title(), wording::one_line(&lacks?, 2000)))
+        Some(format!(
+            "{}: {}",
+            language.title(),
+            wording::one_line(&lacks?, 2000)
+        ))
     };
     let notes: Vec<_> = lacks.into_iter().filter_map(titled).collect();
     (!notes.is_empty()).then(|| notes.join(" "))

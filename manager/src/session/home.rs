@@ -89,13 +89,23 @@ impl Home {
     }
 
     /// One for copies of the kernels that run here.
-    pub async fn for_copy(self: Arc<Self>, files: CopyFiles, resident: Arc<Resident>) -> Result<Self> {
+    pub async fn for_copy(
+        self: Arc<Self>,
+        files: CopyFiles,
+        resident: Arc<Resident>,
+    ) -> Result<Self> {
         if files == CopyFiles::Shared {
             return self.derive(false, resident);
         }
         let runtime = resident.services.runtime.clone();
-        let made = runtime.spawn_blocking(move || self.derive(true, resident)).await;
-        made.unwrap_or_else(|error| Err(Error::unavailable(format!("Cannot copy the files: {error}."))))
+        let made = runtime
+            .spawn_blocking(move || self.derive(true, resident))
+            .await;
+        made.unwrap_or_else(|error| {
+            Err(Error::unavailable(format!(
+                "Cannot copy the files: {error}."
+            )))
+        })
     }
 
     fn derive(&self, has_own_files: bool, resident: Arc<Resident>) -> Result<Self> {

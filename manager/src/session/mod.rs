@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, Language, Turn};
 use parking_lot::{Mutex, RwLock};
@@ -16,9 +16,7 @@ use crate::cell::{Host, Input, Job, KernelSlot, Limits, Notices, Record, Reply, 
 use crate::output::Output;
 use crate::settings::Resolved;
 use crate::tools::Toolbox;
-use crate::{
-    Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, Streams, limits,
-};
+use crate::{Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, Streams, limits};
 
 mod copies;
 mod history;
@@ -103,7 +101,8 @@ impl SessionCore {
         let mut own_settings = settings.to_settings().only_those_in(given);
         if home.policy().own_files.is_some() {
             // Its changes end with it. Opened again, it must not go on in the real folders.
-            (own_settings.workspace, own_settings.write) = (Some(Settings::PRIVATE_WORKSPACE.into()), Some(Vec::new()));
+            (own_settings.workspace, own_settings.write) =
+                (Some(Settings::PRIVATE_WORKSPACE.into()), Some(Vec::new()));
         }
         let session = Arc::new(Self {
             name: name.to_owned(),
@@ -188,7 +187,8 @@ impl SessionCore {
             )));
         }
         let mut cells = self.cells.lock();
-        let is_first = cells.make_way_for(&run, self.services.kernel_of(run.language))?;
+        let kernel = self.services.kernel_of(run.language);
+        let is_first = cells.make_way_for(&run, kernel)?;
         let (run_id, count) = self.services.run_ids.issue();
         let limits = Limits::new(&run, &self.settings);
         let mut cell = Cell::accepted(&self.name, run_id, &run);
@@ -198,9 +198,9 @@ impl SessionCore {
         let output = Output::new(bounds, spills, &cell.run_id);
         let scratch = (run.scratch).map(|files| Arc::new(Scratch::new(self, kernel, files)));
         let host: Arc<dyn Host> = match &scratch {
- Some(scratch) => scratch.clone(),
- None => self.clone(),
-};
+            Some(scratch) => scratch.clone(),
+            None => self.clone(),
+        };
         let record = Record::blank(&self.services, cell, output, limits).accepted_by(
             host.clone(),
             Turn(count),
@@ -293,7 +293,10 @@ impl Host for SessionCore {
     }
 
     fn launch(&self, language: Language) -> BoxFuture<'_, Result<Box<dyn Kernel>>> {
-        Box::pin(async move { self.launch_with(language, self.kernel_spec(language)?).await })
+        Box::pin(async move {
+            self.launch_with(language, self.kernel_spec(language)?)
+                .await
+        })
     }
 
     fn kernel_spec(&self, language: Language) -> Result<KernelSpec> {
@@ -368,7 +371,8 @@ impl Cells {
     }
 
     fn check_not_exchanging(&self) -> Result<()> {
-        let message = "An undo or restore of this session is under way. Try again after its answer.";
+        let message =
+            "An undo or restore of this session is under way. Try again after its answer.";
         match self.is_exchanging {
             true => Err(Error::new(ErrorKind::Busy, message)),
             false => Ok(()),

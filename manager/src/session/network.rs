@@ -10,7 +10,11 @@ use crate::events::{Event, EventKind};
 use crate::settings::Resolved;
 use crate::{Error, Result};
 
-pub(super) fn access(settings: &Resolved, policy: Policy, resident: Arc<Resident>) -> Result<Access> {
+pub(super) fn access(
+    settings: &Resolved,
+    policy: Policy,
+    resident: Arc<Resident>,
+) -> Result<Access> {
     let secrets = (settings.secrets.iter())
         .map(|(name, hosts)| Secret::from_environment(name, hosts.clone()))
         .collect::<Result<_, _>>();

@@ -41,7 +41,12 @@ impl Scratch {
     pub fn aside(session: &Arc<SessionCore>, language: Language) -> Option<Self> {
         let copy = session.kernel_slot(language).with_kernel(|it| it.copy())?;
         let copying = copy.map(move |it| it.map_err(|why| Error::no_copy(language, &why)));
-        Some(Self::from(session, language, CopyFiles::Shared, Some(copying.boxed())))
+        Some(Self::from(
+            session,
+            language,
+            CopyFiles::Shared,
+            Some(copying.boxed()),
+        ))
     }
 
     fn from(
@@ -52,7 +57,10 @@ impl Scratch {
     ) -> Self {
         let resident = Resident::new(&session.name, &session.services);
         resident.session.get_or_init(|| Arc::downgrade(session));
-        let (loss, runtime) = (session.kernel_slot(language).loss(), &session.services.runtime);
+        let (loss, runtime) = (
+            session.kernel_slot(language).loss(),
+            &session.services.runtime,
+        );
         Self {
             session: session.clone(),
             files,
@@ -64,10 +72,15 @@ impl Scratch {
     }
 
     /// Wakes the copy, and puts one question or cell to it.
-    pub async fn ask<T>(&self, ask: impl FnOnce(&mut dyn Kernel) -> BoxFuture<'static, T>) -> Result<T> {
+    pub async fn ask<T>(
+        &self,
+        ask: impl FnOnce(&mut dyn Kernel) -> BoxFuture<'static, T>,
+    ) -> Result<T> {
         self.slot.start(self).await?;
         let asked = self.slot.with_kernel(ask);
-        Ok(asked.ok_or_else(|| Error::unavailable("The copy has ended."))?.await)
+        Ok(asked
+            .ok_or_else(|| Error::unavailable("The copy has ended."))?
+            .await)
     }
 }
 
@@ -80,7 +93,10 @@ impl Host for Scratch {
                 Some(copying) => Some(copying.await?.kernel),
                 None => None,
             };
-            let home = self.session.home()?.for_copy(self.files, self.resident.clone());
+            let home = self
+                .session
+                .home()?
+                .for_copy(self.files, self.resident.clone());
             let _ = self.home.set(home.await?);
             let spec = self.kernel_spec(language)?;
             let Some(mut copy) = copy else {
@@ -97,14 +113,16 @@ impl Host for Scratch {
         let home = home.ok_or_else(|| Error::unavailable("The copy has not been made."))?;
         let mut spec = home.kernel_spec(&self.session, language)?;
         spec.rollback = false;
-        spec.interrupt_grace = (spec.interrupt_grace).or((!language.is_embedded()).then_some(GRACE));
+        spec.interrupt_grace =
+            (spec.interrupt_grace).or((!language.is_embedded()).then_some(GRACE));
         Ok(spec)
     }
 
     fn restate(&self, mut verdict: Verdict) -> Verdict {
         if !(self.is_closing() && verdict.state == KernelState::Lost) {
             let may_run = verdict.state == KernelState::Unknown;
-            let more = may_run.then_some(" The copy did not end, so its code may still be running.");
+            let more =
+                may_run.then_some(" The copy did not end, so its code may still be running.");
             verdict.note = (verdict.note).map(|_| UNTOUCHED.to_owned() + more.unwrap_or_default());
             verdict.state = KernelState::Kept;
         }
@@ -116,7 +134,9 @@ impl Host for Scratch {
     }
 
     fn next_generation(&self, language: Language) -> u64 {
-        self.session.kernel_slot(language).generation(&*self.session)
+        self.session
+            .kernel_slot(language)
+            .generation(&*self.session)
     }
 
     fn notices(&self) -> &Arc<Notices> {

@@ -73,6 +73,8 @@ pub(super) struct Mirror {
 
 // SAFETY: it owns its mapping, as a `Vec` owns its buffer.
 unsafe impl Send for Mirror {}
+// SAFETY: a shared reference only reads.
+unsafe impl Sync for Mirror {}
 
 impl Mirror {
     pub fn new(image: &Image, capacity: usize) -> io::Result<Self> {
