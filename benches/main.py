@@ -4,6 +4,7 @@ import argparse
 import math
 from pathlib import Path
 
+import copies
 import costs
 import deno
 import levels
@@ -19,6 +20,7 @@ from measure import Row, Samples, percentile
 PARTS = {
     "peers": versus.rows,
     "costs": costs.rows,
+    "copies": copies.rows,
     "deno": deno.rows,
     "levels": levels.rows,
     "network": network.rows,

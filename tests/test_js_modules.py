@@ -196,7 +196,9 @@ def test_typescript_files_are_modules(manager, files):
         }
     )
     assert value(manager, "import { red, fail } from './main.ts'; red") == "3"
-    assert value(manager, "[require('./old.cts'), (await import('./old.cts')).default]") == "[ 4, 4 ]"
+    assert (
+        value(manager, "[require('./old.cts'), (await import('./old.cts')).default]") == "[ 4, 4 ]"
+    )
     assert "main.ts:4:" in error(manager, "fail(null)")["traceback"]
 
 
@@ -232,7 +234,9 @@ def test_require_reloads_what_has_changed_and_all_that_needs_it(manager, files):
 
 
 def test_a_stop_leaves_no_half_of_a_required_module(manager, files):
-    files({"m.js": "exports.a = 1; if (!globalThis.go) { print('ready'); for (;;); } exports.b = 2"})
+    files(
+        {"m.js": "exports.a = 1; if (!globalThis.go) { print('ready'); for (;;); } exports.b = 2"}
+    )
     assert stopped(manager, "require('./m')")["kernelState"] == "kept"
     assert value(manager, "var go = true; require('./m')") == "{ a: 1, b: 2 }"
 

@@ -31,7 +31,10 @@ def test_the_tour_runs_from_any_folder_and_leaves_nothing(runs, workspace, tmp_p
         "rolled back",
         "9 rows; the busiest was Harbour on Wed",
         "the clerk counts 250 rides on Monday",
-        "7 completed, 2 failed as expected",
+        "the fork has 0 rows, and its clerk counts 244 rides on Tuesday",
+        "The original still has 9 rows",
+        "after the undo there are 9 rows again",
+        "10 completed, 2 failed as expected",
     ]:
         assert text in rest, run.stdout
         rest = rest.partition(text)[2]

@@ -215,6 +215,11 @@ impl Eval {
                 let variables = self.session.variables(language).await?;
                 return Ok(Outcome::Reply(Reply::variables(language, &variables)));
             }
+            Request::Undo(language) => {
+                let language = language.or_else(|| self.last_language());
+                let undone = self.session.undo(self.or_default(language).await).await?;
+                return Ok(Outcome::Reply(Reply::saying(undone.describe())));
+            }
             Request::List => {
                 return Ok(Outcome::Reply(Reply::list(
                     &self.session.list(Some(reply::LISTED_CELLS + 1)),
@@ -231,6 +236,13 @@ impl Eval {
             context,
         )
         .await
+    }
+
+    /// A model that says just "undo" means what it did last.
+    fn last_language(&self) -> Option<Language> {
+        let mut cells = self.session.list(Some(reply::LISTED_CELLS)).into_iter();
+        let last = cells.find(|cell| cell.is_settled() && !cell.scratch);
+        last.map(|cell| cell.language)
     }
 
     async fn or_default(&self, language: Option<Language>) -> Language {

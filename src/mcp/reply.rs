@@ -36,7 +36,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    fn saying(line: String) -> Self {
+    pub fn saying(line: String) -> Self {
         let mut reply = Self::default();
         reply.text.say(line);
         reply

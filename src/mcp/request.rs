@@ -5,11 +5,20 @@
 
 use std::time::Duration;
 
-use cellkeep::{Language, OnTimeout, Run, Settings};
+use cellkeep::{CopyFiles, Language, OnTimeout, Run, Settings};
 use cellkeep_manager::clip;
 use serde_json::{Map, Value};
 
-pub const ACTIONS: [&str; 7] = ["run", "peek", "wait", "stop", "output", "list", "variables"];
+pub const ACTIONS: [&str; 8] = [
+    "run",
+    "peek",
+    "wait",
+    "stop",
+    "output",
+    "list",
+    "variables",
+    "undo",
+];
 
 pub enum Request {
     Run(RunRequest),
@@ -30,6 +39,7 @@ pub enum Request {
     },
     List,
     Variables(Option<Language>),
+    Undo(Option<Language>),
 }
 
 pub struct RunRequest {
@@ -40,6 +50,7 @@ pub struct RunRequest {
     summary: Option<String>,
     cell_id: Option<String>,
     reset: bool,
+    scratch: bool,
 }
 
 impl Request {
@@ -62,6 +73,7 @@ impl Request {
             },
             "list" => Self::List,
             "variables" => Self::Variables(fields.language()?),
+            "undo" => Self::Undo(fields.language()?),
             _ => return Err(fields.bad("action", &format!("one of {}", ACTIONS.join(", ")))),
         })
     }
@@ -69,12 +81,7 @@ impl Request {
 
 impl RunRequest {
     fn parse(fields: &Fields<'_>) -> Result<Self, String> {
-        let reset = fields.read("reset", "true or false", |word| match word {
-            "true" | "1" => Some(true),
-            "false" | "0" => Some(false),
-            _ => None,
-        })?;
-        let reset = reset.unwrap_or(false);
+        let reset = fields.flag("reset")?;
         let code = match fields.get("code") {
             Some(Value::Array(_) | Value::Object(_)) => {
                 return Err(fields.bad("code", "one string"));
@@ -92,6 +99,7 @@ impl RunRequest {
             summary: fields.text("summary"),
             cell_id: fields.text("cell_id").map(|id| id.trim().to_owned()),
             reset,
+            scratch: fields.flag("scratch")?,
         })
     }
 
@@ -101,6 +109,9 @@ impl RunRequest {
         run = self.on_timeout.into_iter().fold(run, Run::on_timeout);
         run = self.summary.into_iter().fold(run, Run::summary);
         run = self.cell_id.into_iter().fold(run, Run::cell_id);
+        if self.scratch {
+            run = run.scratch(CopyFiles::Shared);
+        }
         if self.reset { run.reset() } else { run }
     }
 }
@@ -145,6 +156,15 @@ impl Fields<'_> {
             .word(name)
             .map(|word| parse(&word).ok_or_else(|| self.bad(name, wanted)));
         parsed.transpose()
+    }
+
+    fn flag(&self, name: &str) -> Result<bool, String> {
+        let flag = self.read(name, "true or false", |word| match word {
+            "true" | "1" => Some(true),
+            "false" | "0" => Some(false),
+            _ => None,
+        });
+        Ok(flag?.unwrap_or(false))
     }
 
     fn language(&self) -> Result<Option<Language>, String> {

@@ -26,3 +26,26 @@ def use_every_part(manager):
     assert last.exists()
     with pytest.raises(cellkeep.DisconnectedError):
         session.run("1")
+
+
+def use_copies(manager):
+    def whose():
+        return cellkeep.current_call().session
+
+    with manager.session("base", tools=[whose], undo_depth=1) as base:
+        base.run("x = 1")
+        with base.fork("episode") as episode, base.fork() as snapshot:
+            assert episode.run("x += 1; x, tool.whose()").value == "(2, 'episode')"
+            with pytest.raises(cellkeep.SessionConflictError):
+                base.fork("episode")
+            cell = base.run("x += len(more); x", inputs={"more": {5}}, scratch=True)
+            assert (cell.value, cell.scratch, episode.note) == ("2", True, None)
+            cell = base.run("x = 9")
+            assert base.undo() == cellkeep.Undone(cell_id=cell.cell_id)
+            base.restore(episode)
+            episode.restore(snapshot.name)
+            assert (base.get("x"), episode.get("x")) == (2, 1)
+            if hasattr(manager, "nodes"):
+                assert len(set(manager.nodes().values())) == 1
+        with pytest.raises(cellkeep.UnknownSessionError):
+            episode.run("x")

@@ -37,6 +37,7 @@ from ._reports import (
     Status,
     ToolUse,
     Truncation,
+    Undone,
     Variable,
 )
 from ._sync import Manager, Session
@@ -72,6 +73,7 @@ __all__ = [
     "ToolUse",
     "Truncation",
     "UnavailableError",
+    "Undone",
     "UnknownCellError",
     "UnknownSessionError",
     "Variable",

@@ -6,7 +6,7 @@ import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from ._command import Command
 from ._errors import DisconnectedError, InvalidError, UnknownSessionError
@@ -24,18 +24,25 @@ from ._reports import (
     OutputPage,
     SessionInfo,
     Status,
+    Undone,
     Variable,
     camel_case,
     decode,
 )
 from ._tools import Tool, Toolbox
-from ._variables import bound, fetch
+from ._variables import bound, discard, fetch
 
 Self = TypeVar("Self", bound="AsyncScope")
+Files = Literal["shared", "own"]
 
 # Another reader may take the last notice, so a long poll must end now and then.
 POLL_SECONDS = 2
 NOTICE_BATCH = 64
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
 
 
 class AsyncScope:
@@ -110,6 +117,9 @@ class AsyncScope:
 class AsyncSession(AsyncScope, FileCalls):
     """One agent's kernels, from `AsyncManager.session`. Leaving `async with` closes it."""
 
+    note: str | None = None
+    """What a fork lacks of its original, such as child processes."""
+
     def __init__(
         self, link: Link, name: str, opening: tuple[Json, Toolbox] | None, yields: bool = False
     ) -> None:
@@ -136,6 +146,8 @@ class AsyncSession(AsyncScope, FileCalls):
         stdin: bool = False,
         inputs: Mapping[str, Any] | None = None,
         result: Literal["json"] | None = None,
+        scratch: bool = False,
+        files: Files | None = None,
     ) -> Cell:
         """Runs `code` in one of `info().languages`. Returns the cell once settled or detached.
 
@@ -146,12 +158,15 @@ class AsyncSession(AsyncScope, FileCalls):
         `inputs` are bound as variables first. Python takes any picklable object, and the other
         languages data. With `result="json"`, the cell's `json` is its last expression as data.
 
+        With `scratch` it runs at once in a throw-away copy of the kernel, and changes no variable.
+        With `files="own"` too, it changes no file.
+
         A cell that raises is returned as `failed`. BusyError means that a detached cell holds the
         kernel. If this call is cancelled or interrupted, its cell detaches.
         """
         await self._reopen()
         async with bound(self, inputs, language) as bindings:
-            return await self._cell(
+            cell = await self._cell(
                 "run",
                 cell_id,
                 code=code,
@@ -163,8 +178,40 @@ class AsyncSession(AsyncScope, FileCalls):
                 reset=reset,
                 stdin=stdin,
                 result=result,
+                scratch=scratch,
+                files=files,
                 **bindings,
             )
+        if files == "own" and cell.settled:
+            # The kernel removed them from its own files alone.
+            await discard(self, *(bindings["pickles"] or {}).values())
+        return cell
+
+    async def fork(self, name: str | None = None, *, files: Files = "shared") -> "AsyncSession":
+        """A new session with copies of the kernels, as they were after their last settled cells.
+
+        It has the same settings and tools, and either may close first. With `files="own"`, nobody
+        else sees its changes to files. A fork in which nothing runs is a snapshot for `restore`.
+        """
+        await self._reopen()
+        fork = AsyncFork(self._link, secrets.token_hex(8) if name is None else name, None)
+        fork.note = (await self._link.fork(self._name, fork.name, files)).get("note")
+        return fork
+
+    async def restore(self, source: Named | str) -> str | None:
+        """Replaces the kernels with copies of a relative's, and the files if they are its own.
+
+        Returns what the copies lack, if anything. BusyError means that a cell is live.
+        """
+        name = source if isinstance(source, str) else source.name
+        return (await self._call_open("session.restore", **{"from": name})).get("note")
+
+    async def undo(self, language: str = "py") -> Undone:
+        """Puts the variables back to before that kernel's last settled cell. Files stand.
+
+        The setting `undo_depth` says how often. UnavailableError says why it cannot be done.
+        """
+        return decode(Undone, await self._call_open("undo", language=language))
 
     async def get(self, name: str, language: str = "py", *, timeout: float = 600) -> Any:
         """A variable's value as data: of any size from Python, and up to 16 MiB from JavaScript.
@@ -231,7 +278,8 @@ class AsyncSession(AsyncScope, FileCalls):
     async def close(self) -> list[Notice]:
         """Cancels the cells, ends the kernels and returns the unacknowledged notices.
 
-        A later `run` opens the session again, empty, with the same settings and tools.
+        A later `run` opens the session again, empty, with the same settings and tools. A fork
+        stays closed.
         """
         try:
             closed = await self._link.close_session(self._name)
@@ -256,6 +304,20 @@ class AsyncSession(AsyncScope, FileCalls):
 
     def __repr__(self) -> str:
         return f"<cellkeep.AsyncSession {self._name!r}>"
+
+
+class AsyncFork(AsyncSession):
+    """Opened again, it would be empty, and on files that it was made to leave alone."""
+
+    _has_closed = False
+
+    async def close(self) -> list[Notice]:
+        self._has_closed = True
+        return await super().close()
+
+    async def _reopen(self) -> None:
+        if self._has_closed:
+            raise UnknownSessionError(f"The fork {self._name!r} has closed. Make another.")
 
 
 class AsyncSessions(AsyncScope):

@@ -63,6 +63,16 @@ class Link:
 
         await on_loop(self._own_loop(), open_and_bind())
 
+    async def fork(self, session: str, name: str, files: str) -> Json:
+        async def fork_and_bind() -> Json:
+            params = {"session": session, "as": name, "files": files}
+            answer = await self._request("session.fork", params)
+            if session in self._host.tools:
+                self._host.tools[name] = self._host.tools[session]
+            return answer
+
+        return await on_loop(self._own_loop(), fork_and_bind())
+
     def has_open(self, session: str) -> bool:
         return session in self._host.tools
 

@@ -116,6 +116,8 @@ class Cell:
     """Why this cell found an empty kernel, if no earlier cell reported the loss."""
     no_checkpoint: str | None = None
     queued: bool = False
+    scratch: bool = False
+    """It ran in a throw-away copy. `kernel_state` speaks of the session's own kernel."""
     notice_seq: int | None = None
     stack: str | None = None
     phase: str | None = None
@@ -153,6 +155,14 @@ class Variable:
     name: str
     type: str
     summary: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Undone:
+    """The cell that `undo` took back. `note` says what did not come back."""
+
+    cell_id: str
+    note: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

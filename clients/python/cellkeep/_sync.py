@@ -4,7 +4,7 @@ import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ._async import AsyncManager, AsyncScope, AsyncSession, AsyncSessions
+from ._async import AsyncManager, AsyncScope, AsyncSession, AsyncSessions, Files
 from ._command import Command
 from ._launch import Binary
 from ._loops import block_on
@@ -66,6 +66,17 @@ class Session(Scope):
         """The session's name."""
         return self._inner.name
 
+    @property
+    def note(self) -> str | None:
+        """What a fork lacks of its original, such as child processes."""
+        return self._inner.note
+
+    def fork(self, name: str | None = None, *, files: Files = "shared") -> "Session":
+        return Session(block_on(self._inner.fork(name, files=files)))
+
+    fork.__doc__ = AsyncSession.fork.__doc__
+    restore = blocking(AsyncSession.restore)
+    undo = blocking(AsyncSession.undo)
     run = blocking(AsyncSession.run)
     get = blocking(AsyncSession.get)
     variables = blocking(AsyncSession.variables)

@@ -53,8 +53,7 @@ async def bound(
                 data[name] = await asyncio.to_thread(_as_data, name, value)
         yield {"inputs": data or None, "pickles": pickles or None}
     except Error:
-        for path in pickles.values():
-            await _discard(session, path)
+        await discard(session, *pickles.values())
         raise
 
 
@@ -88,7 +87,7 @@ async def fetch(session: "AsyncSession", name: str, language: str, timeout: floa
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"Cannot get {name}: its cell wrote no JSON. {error}") from None
     finally:
-        await _discard(session, path)
+        await discard(session, path)
 
 
 def _is_python(language: str) -> bool:
@@ -116,6 +115,7 @@ async def _upload_pickle(session: "AsyncSession", name: str, value: object, path
         await session.upload(file, path)
 
 
-async def _discard(session: "AsyncSession", path: str) -> None:
-    with contextlib.suppress(Error):
-        await session.remove_file(path)
+async def discard(session: "AsyncSession", *paths: str) -> None:
+    for path in paths:
+        with contextlib.suppress(Error):
+            await session.remove_file(path)

@@ -64,7 +64,7 @@ impl Plan {
                 .explain("drop capabilities")?;
         }
         chdir(&self.workspace).explain(format_args!("enter {}", self.workspace.display()))?;
-        let judged = self.level.needs_judge() || self.judge_sockets;
+        let judged = self.judge_processes || self.judge_sockets;
         let handover = judged.then(UnixStream::pair).transpose();
         let in_proc = self
             .readable

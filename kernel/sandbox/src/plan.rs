@@ -35,6 +35,8 @@ pub struct Plan {
     pub(crate) judge_sockets: bool,
     /// Whether `/proc` shows the host's processes, so that only the keeper may open its files.
     pub(crate) judge_proc: bool,
+    /// Whether the keeper rules on calls that name a process. Copies of a kernel see each other's.
+    pub(crate) judge_processes: bool,
     /// A keeper's new user namespace no longer tells who it is.
     pub(crate) user_and_group: (u32, u32),
     /// Root keeps its power over file modes if it was granted another user's files, as a container
@@ -68,6 +70,7 @@ impl Plan {
             landlock_abi: 0,
             judge_sockets: false,
             judge_proc: false,
+            judge_processes: false,
             user_and_group: host::user_and_group(),
             overrides_modes: false,
             platform: *PLATFORM,
@@ -93,6 +96,7 @@ impl Plan {
         let readable = (SYSTEM.readable.iter().chain(&needs.reach.readable)).chain(&policy.read);
         plan.readable = outermost(readable.filter(|path| !within(path, &plan.writable)));
         plan.devices = DEVICES.iter().map(PathBuf::from).collect();
+        plan.judge_processes = policy.level.needs_judge() || host::missing_for_judge().is_none();
 
         if policy.level.has_namespaces() {
             plan.mounts = layout(policy, needs, &plan)?;

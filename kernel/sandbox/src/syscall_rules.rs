@@ -186,13 +186,13 @@ fn processes(program: &mut Program, plan: &Plan) {
 
     one_process_only(program, libc::SYS_setpriority, libc::SYS_ioprio_set);
     for &(call, target) in SCHEDULES {
-        match plan.level.has_namespaces() {
-            true => program.when(call, &[argument(target).is(1)], Fail(EPERM)),
-            false => program.when(call, &[argument(target).is_not(0)], Judge),
+        match plan.judge_processes {
+            true => program.when(call, &[argument(target).is_not(0)], Judge),
+            false => program.when(call, &[argument(target).is(1)], Fail(EPERM)),
         }
     }
 
-    if plan.level.needs_judge() && plan.landlock_abi < SCOPED_ABI {
+    if plan.judge_processes && plan.landlock_abi < SCOPED_ABI {
         program.always(SIGNALS, Judge);
         // These name their target through a descriptor or a pointer, which could change once judged.
         program.always(&[libc::SYS_pidfd_send_signal], Fail(ENOSYS));

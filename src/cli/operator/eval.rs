@@ -40,6 +40,12 @@ pub struct Args {
     /// Start from an empty kernel
     #[arg(long)]
     reset: bool,
+    /// Run at once in a throw-away copy of the kernel, which changes no variable
+    #[arg(long, conflicts_with = "reset")]
+    scratch: bool,
+    /// With own, a scratch cell changes no file either
+    #[arg(long, value_name = "WHOSE", value_parser = ["shared", "own"], requires = "scratch")]
+    files: Option<String>,
     /// Let `cellkeep send` feed the cell's standard input (not for JavaScript)
     #[arg(long)]
     stdin: bool,
@@ -118,6 +124,7 @@ async fn evaluate(
         "session": session, "language": args.language, "code": code, "cellId": args.cell_id,
         "summary": args.summary.clone().unwrap_or_else(opening), "reset": args.reset, "stdin": args.stdin,
         "timeout": timeout, "onTimeout": on_timeout, "hardLimit": hard_limit,
+        "scratch": args.scratch, "files": args.files,
         "inputs": args.input.iter().cloned().collect::<BTreeMap<_, _>>(), "result": args.result,
     });
     let parting = "The cell was not stopped. Use `cellkeep ps` and `cellkeep stop` for that.";

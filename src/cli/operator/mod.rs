@@ -4,6 +4,7 @@ mod attach;
 mod cell_text;
 mod cells;
 mod close;
+mod copies;
 mod doctor;
 mod eval;
 mod exit_codes;
@@ -64,6 +65,8 @@ pub enum Command {
     /// Like `eval`, it starts the daemon and opens the session if need be.
     #[command(subcommand)]
     File(files::Command),
+    #[command(flatten)]
+    Copies(copies::Command),
     /// Count the daemon's detached cells and unacknowledged notices
     #[command(after_help = EXITS)]
     Status(notices::StatusArgs),
@@ -103,6 +106,7 @@ impl Command {
             Self::Stop(args) => cells::stop(args).await,
             Self::Send(args) => cells::send(args).await,
             Self::File(command) => command.run().await,
+            Self::Copies(command) => command.run().await,
             Self::Status(args) => notices::status(args).await,
             Self::Notices(args) => notices::notices(args).await,
             Self::Ack(args) => notices::ack(args).await,

@@ -163,10 +163,13 @@ async fn work(
     if record.outcome.cause().is_some() {
         return Ok(());
     }
-    let config = args.settings.load()?;
+    let mut config = args.settings.load()?;
     // The files may name them.
     config.builder().jupyter_kernels();
     let blocks = load(args).await?;
+    if blocks.iter().any(|block| block.options.undoes) {
+        config.settings.undo_depth.get_or_insert(1);
+    }
     record.outcome.planned_cells = blocks.len();
     let approver = match args.auto {
         true => Approver::Auto,

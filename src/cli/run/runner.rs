@@ -79,6 +79,9 @@ impl Runner {
                 break;
             }
             self.upstreams.ready_for(&block.code).await;
+            if block.options.undoes {
+                self.session.undo(block.language).await?;
+            }
             let pending = self.session.start(block.to_run())?;
             let cell = pending.cell().clone();
             self.feed.follow(cell.clone());

@@ -10,6 +10,7 @@ from .._connection import CLOSED, Connection, Host
 from .._errors import (
     DisconnectedError,
     Error,
+    SessionConflictError,
     UnavailableError,
     UnknownCellError,
     UnknownSessionError,
@@ -61,7 +62,7 @@ class Router:
     async def request(self, method: str, params: Json) -> Json:
         resident = None
         if (name := params.get("session")) is not None:
-            resident = self._residents.get(name) or self._residents.setdefault(name, Resident(name))
+            resident = self._resident(name)
         match method:
             case "status":
                 unsure = self._unsure & {resident} if resident else self._unsure
@@ -78,7 +79,7 @@ class Router:
                 return await self._list_sessions(params)
             case "drain":
                 return await self._drain()
-            case "run" | "session.open" if self._is_draining:
+            case "run" | "session.open" | "session.fork" if self._is_draining:
                 raise UnavailableError("The cluster is draining, so it takes no new cells.")
         assert resident
         match method:
@@ -100,6 +101,10 @@ class Router:
                     raise UnknownSessionError(f"No session {resident.session!r} is open.")
                 node = resident.node
                 return (node and await self._ask_if_alive(node, method, params)) or {"killed": 0}
+            case "session.fork":
+                return await self._fork(resident, params)
+            case "session.restore" | "undo":
+                return await self._ask_at_home(resident, method, params)
             case "variables" | "file.write" | "file.read" | "file.list" | "file.remove":
                 return await self._ask_at_home(resident, method, params)
             case "session.open" | "subscribe":
@@ -112,6 +117,27 @@ class Router:
         self._is_closed = True
         await asyncio.gather(*(node.connection.close() for node in self._nodes.values()))
         self._host.end(None)
+
+    def _resident(self, name: str) -> Resident:
+        return self._residents.get(name) or self._residents.setdefault(name, Resident(name))
+
+    async def _fork(self, original: Resident, params: Json) -> Json:
+        """A fork shares its original's memory, and so its node."""
+        fork, node = self._resident(params["as"]), await self._home(original)
+        async with fork.placing:
+            if fork.is_open:
+                raise SessionConflictError(f"Session {fork.session!r} is open. Use another name.")
+            answer = await self._ask_at_home(original, "session.fork", params)
+            opening = original.opening or {"settings": {}}
+            if params["files"] == "own":
+                # After the loss of its node, it must not go on in the real folders.
+                private = {"workspace": ":private", "write": []}
+                opening = opening | {"settings": opening["settings"] | private}
+            fork.opening, fork.is_open = opening | {"session": fork.session}, True
+            fork.node = node if self._nodes.get(node.id) is node else None
+        if fork.session in self._host.streams.values():
+            await self._ask_if_alive(node, "subscribe", {"session": fork.session})
+        return answer
 
     async def _home(self, resident: Resident) -> Node:
         async with resident.placing:
@@ -199,8 +225,10 @@ class Router:
             last_seen = {**given, "language": language, "startedAtMs": started}
             return self._ledger.lose(resident, last_seen, str(error))
         cell = self._note(resident, answer)
-        if reason := resident.untold.pop(cell["language"], None):
+        if reason := resident.untold.get(cell["language"]):
             cell["kernelReplaced"] = reason
+            if not cell.get("scratch"):
+                del resident.untold[cell["language"]]
         return cell
 
     async def _ask_of_cell(self, resident: Resident, method: str, params: Json) -> Json:

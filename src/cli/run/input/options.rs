@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use cellkeep::{OnTimeout, Run, Settings};
+use cellkeep::{CopyFiles, OnTimeout, Run, Settings};
 use serde_json::Value;
 
-const NAMES: [&str; 7] = [
+const NAMES: [&str; 9] = [
     "timeout",
     "on_timeout",
     "hard_limit",
     "expect",
     "reset",
+    "scratch",
+    "undo",
     "skip",
     "summary",
 ];
@@ -28,6 +30,8 @@ pub struct Options {
     on_timeout: Option<OnTimeout>,
     hard_limit: Option<Duration>,
     reset: bool,
+    scratch: bool,
+    pub undoes: bool,
     pub skip: bool,
     pub expects_error: bool,
     pub summary: Option<String>,
@@ -50,6 +54,9 @@ impl Options {
                 .chars()
                 .all(|letter| letter.is_alphabetic() || "_-".contains(letter))
                 || (value.is_none() && text.ends_with('}'));
+            if is_decoration && matches!(name, "scratch" | "undo") {
+                continue;
+            }
             let is_foreign = FOREIGN.split(' ').any(|foreign| foreign == folded(name));
             if !(options.set(name, value)? || is_decoration || is_foreign) {
                 return Err(unknown(name));
@@ -126,6 +133,11 @@ impl Options {
         let run = self.on_timeout.into_iter().fold(run, Run::on_timeout);
         let run = self.hard_limit.into_iter().fold(run, Run::hard_limit);
         let run = self.summary.iter().fold(run, Run::summary);
+        let run = if self.scratch {
+            run.scratch(CopyFiles::Shared)
+        } else {
+            run
+        };
         if self.reset { run.reset() } else { run }
     }
 
@@ -159,6 +171,8 @@ impl Options {
             "expect" if lower == "error" => self.expects_error = true,
             "expect" => return Err(bad("error")),
             "reset" => self.reset = switch()?,
+            "scratch" => self.scratch = switch()?,
+            "undo" => self.undoes = switch()?,
             "skip" => self.skip = switch()?,
             "summary" | "title" if value.is_some() => self.summary = Some(text.into()),
             "eval" => self.skip = !switch()?,

@@ -1,0 +1,110 @@
+//! `fork`, `restore` and `undo`, on a session of any running manager.
+
+use cellkeep::{Restored, Undone};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::eval::folder_session;
+use super::exit_codes::EXITS;
+use super::managers::Scope;
+use crate::console::terminal::safe_line;
+use crate::console::{Failure, Printer};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Open a new session with copies of a session's variables
+    ///
+    /// The original is the current folder's session, or the one named with -s. Use the fork with
+    /// `eval -s NAME`, or leave it as a snapshot for `restore`.
+    #[command(after_help = EXITS)]
+    Fork {
+        /// The new session's name
+        name: String,
+        /// With own, nobody else sees its changes to files
+        #[arg(long, value_name = "WHOSE", value_parser = ["shared", "own"])]
+        files: Option<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Replace a session's variables with those of its fork or another relative
+    #[command(after_help = EXITS)]
+    Restore {
+        /// The relative
+        from: String,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Put a session's variables back to before its last cell
+    ///
+    /// The session must have been opened with --undo-depth.
+    #[command(after_help = EXITS)]
+    Undo {
+        /// The kernel: py, js or bash
+        #[arg(short, long, value_name = "LANG", default_value = "py")]
+        language: String,
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    printer: Printer,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<u8, Failure> {
+        let noted = |done: &str, note: Option<&str>| [done, note.unwrap_or_default()].join(" ");
+        match self {
+            Self::Fork {
+                name,
+                files,
+                target,
+            } => {
+                let done = format!("Session {name:?} is open.");
+                let words = |forked: &Value| noted(&done, forked["note"].as_str());
+                let params = json!({ "as": name, "files": files });
+                target.ask("session.fork", params, words).await
+            }
+            Self::Restore { from, target } => {
+                let done = format!("The variables are as in session {from:?}.");
+                let words = |restored: &Restored| noted(&done, restored.note.as_deref());
+                target
+                    .ask("session.restore", json!({ "from": from }), words)
+                    .await
+            }
+            Self::Undo { language, target } => {
+                let params = json!({ "language": language });
+                target.ask("undo", params, Undone::describe).await
+            }
+        }
+    }
+}
+
+impl Target {
+    /// Asks the manager that has the session open, since another would open an empty one.
+    async fn ask<T: DeserializeOwned + serde::Serialize>(
+        self,
+        method: &str,
+        mut params: Value,
+        words: impl FnOnce(&T) -> String,
+    ) -> Result<u8, Failure> {
+        let session = self.scope.session.clone().map_or_else(folder_session, Ok)?;
+        for mut client in self.scope.managers()?.running().await {
+            let listed: Value = (client.ask("session.list", json!({})).await).unwrap_or_default();
+            let mut open = listed["sessions"].as_array().into_iter().flatten();
+            if open.any(|it| it["session"] == session) {
+                params["session"] = session.into();
+                let answer: T = client.call(method, params).await?;
+                let text = || safe_line(words(&answer).trim_end()) + "\n";
+                return self.printer.show(&answer, text).await.map(|()| 0);
+            }
+        }
+        Err(Failure::new(format!(
+            "No session {session:?} is open. `cellkeep sessions` shows those that are."
+        )))
+    }
+}
