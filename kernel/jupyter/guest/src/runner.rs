@@ -126,7 +126,8 @@ impl Drop for Runner {
 
 /// Parents come first.
 fn family() -> impl Iterator<Item = Process> {
-    descendants::families(descendants::own_children(), WALK).into_iter()
+    let children = descendants::children(os::pid()).into_iter();
+    descendants::families(children.map(|it| it.1).collect(), WALK).into_iter()
 }
 
 /// Ends as the runner did, so that the keeper names the true cause.
