@@ -23,7 +23,7 @@ CHANGES = {
 }
 
 
-def codes(manager, path, attempts):
+def codes(manager, path, attempts, **params):
     """The code of each attempt's error."""
     tries = ", ".join(f"{json.dumps(name)}: code(() => {it})" for name, it in attempts.items())
     cell = manager.js(
@@ -31,11 +31,12 @@ def codes(manager, path, attempts):
         f"fs.writeFileSync('own', 'new'); ({{ {tries} }})",
         inputs={"path": str(path)},
         result="json",
+        **params,
     )
     return cell["json"]
 
 
-@pytest.mark.parametrize("way", ["read path", "link", "git hook"])
+@pytest.mark.parametrize("way", ["read path", "link", "dots", "git hook"])
 def test_nothing_changes_what_cells_may_only_read(manager, workspace, tmp_path, way):
     folder = workspace / ".git/hooks" if way == "git hook" else tmp_path / "readable"
     folder.mkdir(parents=True)
@@ -43,7 +44,7 @@ def test_nothing_changes_what_cells_may_only_read(manager, workspace, tmp_path, 
     (workspace / "link").symlink_to(folder)
     before = (folder / "kept").stat()
     manager.open(read=[] if way == "git hook" else [folder])
-    path = "link/kept" if way == "link" else folder / "kept"
+    path = {"link": "link/kept", "dots": "../readable/kept"}.get(way, folder / "kept")
     assert codes(manager, path, CHANGES) == dict.fromkeys(CHANGES, "EACCES")
     assert value(manager, "fs.readFileSync(path, 'utf8')") == "'old'"
     after = (folder / "kept").stat()
@@ -87,6 +88,41 @@ def test_the_temporary_folder_keeps_its_limit(manager):
     }
     wanted = dict.fromkeys(attempts, "EDQUOT") | {"moved in": "EXDEV"}
     assert codes(manager, "local://big", attempts) == wanted
+
+
+@pytest.mark.parametrize("fill", ["fs.writeSync(fs.openSync(name, 'r+'), text)", "await write(name, text)"])
+def test_filling_a_hole_counts_against_the_limit(manager, fill):
+    manager.open(tempMb=1)
+    code = f"""
+        const fs = require('fs'), text = 'a'.repeat(1 << 19), names = [...'abcd'].map(it => `local://${{it}}`)
+        for (const name of names) fs.writeFileSync(name, ''), fs.truncateSync(name, text.length)
+        for (const name of names) {fill}
+    """
+    assert "`tempMb`" in error(manager, code)["message"]
+
+
+def test_a_fork_with_files_of_its_own_changes_only_those(manager, workspace, tmp_path):
+    (tmp_path / "readable").mkdir()
+    (tmp_path / "readable/kept").write_text("old")
+    for name in CHANGES:
+        (workspace / name).write_text("old")
+    # The fork puts a file in the place of this link, so the host's links must not be followed.
+    (workspace / "link").symlink_to("write")
+    before = {path.name: path.lstat() for path in workspace.iterdir()}
+    manager.open(tempMb=1, read=[tmp_path / "readable"])
+    manager.call("session.fork", **{"as": "fork"}, files="own")
+
+    attempts = {name: f"(path => {it})('{name}')" for name, it in CHANGES.items()}
+    attempts["relink"] = "{ fs.unlinkSync('link'); fs.writeFileSync('link', 'mine') }"
+    attempts["link out"] = "{ fs.symlinkSync(path, 'out'); fs.chmodSync('out', 0o777) }"
+    attempts["too much"] = "fs.writeFileSync('big', Buffer.alloc(2 << 20))"
+    refused = codes(manager, tmp_path / "readable/kept", attempts, session="fork")
+    assert refused == {"link out": "EACCES", "too much": "EDQUOT"}
+    seen = "['write', 'append', 'moved', 'link'].map(name => fs.readFileSync(name, 'utf8'))"
+    assert value(manager, seen, session="fork") == "[ 'new', 'oldnew', 'old', 'mine' ]"
+    assert {path.name: path.lstat().st_ctime_ns for path in workspace.iterdir()} == {
+        name: found.st_ctime_ns for name, found in before.items()
+    }
 
 
 def test_the_temporary_folder_is_the_sessions(manager):

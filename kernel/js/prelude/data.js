@@ -38,7 +38,7 @@ export function toData(value) {
       throw new TypeError("its JSON passes 16 MiB; write it to a file");
     }
     if (kind === "Map") {
-      if (!every(from(part.keys()), (key) => typeof key !== "object")) throw new TypeError("a Map's keys must not be objects");
+      if (!every(from(part.keys()), (name) => typeof name !== "object")) throw new TypeError("a Map's keys must not be objects");
       return fromEntries(part);
     }
     if (kind === "ArrayBuffer") return toBase64(new Uint8Array(part));

@@ -13,9 +13,10 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::{Fault, FileError, Files, HARMLESS, irregular, regular};
+use super::{Fault, FileError, Files, HARMLESS, irregular, regular, stored};
 use crate::grants::own_tmp;
-use crate::paths::{Route, own_path};
+use crate::paths::own_path;
+use crate::tally::ENTRY_BYTES;
 
 /// The manager is not confined, so it sets no bit that lends its identity.
 const PERMISSIONS: u32 = 0o777;
@@ -39,9 +40,9 @@ impl Files {
         self.at(path, |path| {
             let place = match how.contains(OFlags::EXCL) {
                 true => self.place(path)?,
-                false => self.place(&Route::follow(path)?.real)?,
+                false => self.place(&self.follow(path)?.real)?,
             };
-            self.make_room(&place, |_| 0)?;
+            self.make_room(&place, 0, |_| 0)?;
             open_to_write(&place, how, mode).map(drop)
         })
     }
@@ -54,9 +55,10 @@ impl Files {
         bytes: &[u8],
     ) -> Result<(), FileError> {
         self.at(path, |path| {
-            let place = self.place(&Route::follow(path)?.real)?;
-            let end = |held| position.unwrap_or(held).saturating_add(bytes.len() as u64);
-            self.make_room(&place, end)?;
+            let place = self.place(&self.follow(path)?.real)?;
+            let written = bytes.len() as u64;
+            let end = |held| position.unwrap_or(held).saturating_add(written);
+            self.make_room(&place, written, end)?;
             Ok(match position {
                 Some(at) => open_to_write(&place, OFlags::empty(), 0)?.write_all_at(bytes, at),
                 None => open_to_write(&place, OFlags::APPEND, 0)?.write_all(bytes),
@@ -66,8 +68,8 @@ impl Files {
 
     pub fn set_len(&self, path: &Path, len: u64) -> Result<(), FileError> {
         self.at(path, |path| {
-            let place = self.place(&Route::follow(path)?.real)?;
-            self.make_room(&place, |_| len)?;
+            let place = self.place(&self.follow(path)?.real)?;
+            self.make_room(&place, 0, |_| len)?;
             Ok(open_to_write(&place, OFlags::empty(), 0)?.set_len(len)?)
         })
     }
@@ -79,7 +81,7 @@ impl Files {
                 return Err(Errno::EXIST.into());
             }
             let place = self.place(path)?;
-            self.make_room(&place, |_| 0)?;
+            self.make_room(&place, 0, |_| 0)?;
             let mode = Mode::from(mode & PERMISSIONS);
             Ok(mkdirat(&place.folder, place.name(), mode)?)
         })
@@ -88,7 +90,7 @@ impl Files {
     pub fn create_link(&self, path: &Path, target: &Path) -> Result<(), FileError> {
         self.at(path, |path| {
             let place = self.place(path)?;
-            self.make_room(&place, |_| 0)?;
+            self.make_room(&place, 0, |_| 0)?;
             Ok(symlinkat(target, &place.folder, place.name())?)
         })
     }
@@ -122,7 +124,7 @@ impl Files {
             return self.with_writable(path, |held| access(held, wanted));
         }
         self.at(path, |path| {
-            let entry = self.entry(&Route::follow(path)?.real, OFlags::empty())?;
+            let entry = self.entry(&self.follow(path)?.real, OFlags::empty())?;
             Ok(access(own_path(&entry), wanted)?)
         })
     }
@@ -134,7 +136,7 @@ impl Files {
         action: impl FnOnce(&Path) -> Result<(), Errno>,
     ) -> Result<(), FileError> {
         self.at(path, |path| {
-            let real = Route::follow(path)?.real;
+            let real = self.follow(path)?.real;
             self.allow_write(&real)?;
             let held = self.open_judged(&real, OFlags::PATH)?;
             Ok(action(&own_path(&held))?)
@@ -144,7 +146,7 @@ impl Files {
     /// The last part of `path` is not followed.
     fn place(&self, path: &Path) -> Result<Place, Fault> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        let parent = Route::follow(parent)?.real;
+        let parent = self.follow(parent)?.real;
         let real = parent.join(name);
         self.allow_write(&real)?;
         // The first kernel that is a process makes the folder that stands for `/tmp`.
@@ -171,12 +173,20 @@ impl Files {
     }
 
     /// `end` gives the length that the file will have at least, from the one it has.
-    fn make_room(&self, place: &Place, end: impl FnOnce(u64) -> u64) -> Result<(), Fault> {
-        if !self.policy.is_scratch(&place.real) {
-            return Ok(());
-        }
-        let held = place.real.symlink_metadata().map_or(0, |file| file.len());
-        self.claim_room(&place.real, end(held), OFlags::TRUNC)
+    fn make_room(
+        &self,
+        place: &Place,
+        written: u64,
+        end: impl FnOnce(u64) -> u64,
+    ) -> Result<(), Fault> {
+        self.claim_room(&place.real, |held| {
+            let Some(file) = held else {
+                return end(0).max(ENTRY_BYTES);
+            };
+            // A write may fill a hole, and then takes whole blocks.
+            let filled = (file.len() - stored(file)).min(written.next_multiple_of(ENTRY_BYTES));
+            (end(file.len()).saturating_sub(file.len())).saturating_add(filled)
+        })
     }
 }
 

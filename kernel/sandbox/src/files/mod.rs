@@ -9,6 +9,7 @@ mod entries;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -149,9 +150,12 @@ impl Files {
     fn put(&self, path: &Path, bytes: &[u8], how: OFlags) -> Result<PathBuf, Fault> {
         let real = self.follow(path)?.real;
         self.allow_write(&real)?;
-        if self.policy.is_scratch(&real) || self.policy.own_files.is_some() {
-            self.claim_room(&real, bytes.len() as u64, how)?;
-        }
+        let size = bytes.len() as u64;
+        self.claim_room(&real, |held| match held {
+            None => size.max(ENTRY_BYTES),
+            Some(file) if how == OFlags::TRUNC => size.saturating_sub(stored(file)),
+            Some(_) => size,
+        })?;
         let (parent, name) = real.parent().zip(real.file_name()).ok_or(Errno::ISDIR)?;
         let folder = self.make_folder(parent)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -164,17 +168,16 @@ impl Files {
     }
 
     /// Refuses a write that would take the scratch folder past its limit.
-    fn claim_room(&self, real: &Path, bytes: u64, how: OFlags) -> Result<(), Fault> {
-        let held = self
-            .reach(real)
-            .symlink_metadata()
-            .ok()
-            .map(|file| file.len());
-        let growth = match held {
-            None => bytes.max(ENTRY_BYTES),
-            Some(held) if how == OFlags::TRUNC => bytes.saturating_sub(held),
-            Some(_) => bytes,
-        };
+    /// `growth` gives the bytes that it adds, from what is at `real` now.
+    fn claim_room(
+        &self,
+        real: &Path,
+        growth: impl FnOnce(Option<&Metadata>) -> u64,
+    ) -> Result<(), Fault> {
+        if !self.policy.is_scratch(real) && self.policy.own_files.is_none() {
+            return Ok(());
+        }
+        let growth = growth(self.reach(real).symlink_metadata().ok().as_ref());
         let spend = |credit: u64| credit.checked_sub(growth);
         if self.credit.fetch_update(Relaxed, Relaxed, spend).is_ok() {
             return Ok(());
@@ -294,6 +297,11 @@ impl Files {
             )))
         }
     }
+}
+
+/// A file's length without its holes.
+fn stored(file: &Metadata) -> u64 {
+    file.len().min(file.blocks() * 512)
 }
 
 fn regular(opened: OwnedFd) -> Result<File, Fault> {
