@@ -90,7 +90,9 @@ def test_the_temporary_folder_keeps_its_limit(manager):
     assert codes(manager, "local://big", attempts) == wanted
 
 
-@pytest.mark.parametrize("fill", ["fs.writeSync(fs.openSync(name, 'r+'), text)", "await write(name, text)"])
+@pytest.mark.parametrize(
+    "fill", ["fs.writeSync(fs.openSync(name, 'r+'), text)", "await write(name, text)"]
+)
 def test_filling_a_hole_counts_against_the_limit(manager, fill):
     manager.open(tempMb=1)
     code = f"""

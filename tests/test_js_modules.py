@@ -207,7 +207,7 @@ def test_a_package_may_import_a_missing_module_until_it_calls_it(manager, files)
         {
             "node_modules/p/index.mjs": (
                 "import { execSync } from 'child_process'; import http from 'http'; "
-                "class Agent extends http.Agent {}; export const one = 1, run = () => execSync('ls')"
+                "class Agent extends http.Agent {}; export const one = 1, run = () => execSync()"
             )
         }
     )

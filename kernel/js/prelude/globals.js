@@ -34,6 +34,7 @@ install(global, {
 installLazily("intl/namespace.js", ["Intl"]);
 installLazily("node/buffer.js", ["Buffer"]);
 installLazily("node/commonjs.js", ["require", "module", "exports", "__dirname", "__filename"]);
+installLazily("node/import_meta.js", ["__cell_meta"]);
 installLazily("node/modules.js", ["MessagePort"]);
 installLazily("node/process.js", ["process"]);
 installLazily("web/blob.js", ["Blob", "File"]);

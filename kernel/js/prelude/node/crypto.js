@@ -1,6 +1,7 @@
 // node:crypto's hashes and random values. src/callbacks/hashes.rs does the hashing.
 
-import { ArrayBuffer, DataView, Error, Number, RangeError, Uint8Array, webCrypto } from "../builtins.js";
+import { ArrayBuffer, DataView, Error, Number, RangeError, Uint8Array, define, webCrypto } from "../builtins.js";
+import { load } from "../lazy.js";
 import { native } from "../native.js";
 import { queueMicrotask } from "../timers.js";
 import { Buffer, asBuffer, bytesOf, decoded } from "./buffer.js";
@@ -12,6 +13,8 @@ const ALGORITHMS = ["md5", "sha1", "sha224", "sha256", "sha384", "sha512"];
 /** The most that `getRandomValues` gives at once. */
 const RANDOM_STEP = 1 << 16;
 const RANDOM_RANGE = 2 ** 48;
+const STREAM_MEMBERS = `_readableState _writableState destroy emit end listenerCount off on once pipe prependListener read readable \
+removeListener setEncoding writable write`;
 
 /** @param {unknown} given */
 function algorithmOf(given) {
@@ -23,13 +26,43 @@ function algorithmOf(given) {
 /** It holds its data until the digest is asked for. */
 class Hash {
   #algorithm;
+  #outer;
   /** @type {Uint8Array[]} */
   #chunks = [];
   #isFinished = false;
+  /** @type {any} */
+  #stream;
+  /** @type {Uint8Array | undefined} The digest that ended the stream. */
+  #streamed;
 
-  /** @param {string} algorithm */
-  constructor(algorithm) {
+  // A hash is a stream too, but only one that is used so pays for loading the streams.
+  static {
+    for (const name of STREAM_MEMBERS.split(" ")) {
+      define(this.prototype, name, {
+        /** @this {Hash} */
+        get() {
+          const member = (this.#stream ??= this.#makeStream())[name];
+          return typeof member === "function" ? member.bind(this.#stream) : member;
+        },
+      });
+    }
+  }
+
+  /**
+   * @param {string} algorithm
+   * @param {Hash} [outer] For an HMAC, what hashes the digest once more.
+   */
+  constructor(algorithm, outer) {
     this.#algorithm = algorithmOf(algorithm);
+    this.#outer = outer;
+  }
+
+  #makeStream() {
+    return new (load("node/stream.js").default.Transform)({
+      /** @type {(chunk: Uint8Array, encoding: string, done: () => void) => void} */
+      transform: (chunk, _encoding, done) => (this.update(chunk), done()),
+      flush: (/** @type {Function} */ done) => done(null, (this.#streamed = this.digest())),
+    });
   }
 
   #checkOpen() {
@@ -45,41 +78,36 @@ class Hash {
     return this;
   }
 
-  /** @param {string} [encoding] */
+  /** @type {(encoding?: string) => any} */
   digest(encoding) {
+    if (this.#streamed) return decoded(this.#streamed, encoding);
     this.#checkOpen();
     this.#isFinished = true;
     const chunks = this.#chunks.splice(0);
-    return decoded(native.hash(this.#algorithm, chunks.length === 1 ? chunks[0] : Buffer.concat(chunks)), encoding);
+    const digest = native.hash(this.#algorithm, chunks.length === 1 ? chunks[0] : Buffer.concat(chunks));
+    return decoded(this.#outer?.update(digest).digest() ?? digest, encoding);
   }
 
+  /** @returns {Hash} */
   copy() {
     this.#checkOpen();
-    const copy = new Hash(this.#algorithm);
+    const copy = new Hash(this.#algorithm, this.#outer?.copy());
     copy.#chunks = [...this.#chunks];
     return copy;
   }
 }
 
 class Hmac extends Hash {
-  #outer;
-
   /**
    * @param {string} algorithm
    * @param {unknown} key
    */
   constructor(algorithm, key) {
-    super(algorithm);
     const block = new Uint8Array(BLOCKS[algorithmOf(algorithm)]);
     const bytes = key instanceof ArrayBuffer ? new Uint8Array(key) : bytesOf(key);
     block.set(bytes.length > block.length ? new Hash(algorithm).update(bytes).digest() : bytes);
+    super(algorithm, new Hash(algorithm).update(block.map((byte) => byte ^ 0x5c)));
     this.update(block.map((byte) => byte ^ 0x36));
-    this.#outer = new Hash(algorithm).update(block.map((byte) => byte ^ 0x5c));
-  }
-
-  /** @param {string} [encoding] */
-  digest(encoding) {
-    return this.#outer.update(super.digest()).digest(encoding);
   }
 }
 

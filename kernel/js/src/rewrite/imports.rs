@@ -1,12 +1,41 @@
-//! Static imports as dynamic ones.
+//! Static imports as dynamic ones, and `import.meta`, which a script cannot name.
 
+use oxc_allocator::Allocator;
 use oxc_ast::ast::{
     BindingIdentifier, ImportDeclaration, ImportDeclarationSpecifier, ModuleExportName,
     StringLiteral,
 };
+use oxc_span::Span;
 
-use super::edits::RUNTIME;
+use super::edits::{Edit, RUNTIME};
 use super::syntax_error::Fault;
+use super::{Syntax, parser};
+
+/// prelude/globals.js has it. It is as long as what it replaces, so no column moves.
+const META: &str = "__cell_meta";
+
+/// The edits for each `import.meta`. `object` is the place of a final object literal.
+pub(super) fn metas(text: &str, object: Option<Span>) -> Vec<Edit> {
+    if !text.contains("import.meta") {
+        return Vec::new();
+    }
+    let end = object.map_or(text.len(), |braces| braces.start as usize);
+    let mut spans = meta_spans(&text[..end]);
+    if let Some(braces) = object {
+        let inner = meta_spans(&format!("({})", braces.source_text(text)));
+        spans.extend((inner.iter()).map(|it| Span::sized(braces.start + it.start - 1, it.size())));
+    }
+    // The parser notes one again each time that it goes back over it.
+    spans.sort();
+    spans.dedup();
+    (spans.into_iter().map(|span| Edit::replace(span, META))).collect()
+}
+
+fn meta_spans(text: &str) -> Vec<Span> {
+    let arena = Allocator::default();
+    let parsed = parser(&arena, text, Syntax::JavaScript).parse();
+    parsed.module_record.import_metas.to_vec()
+}
 
 /// The statement that loads the module and binds what `import` names.
 pub(super) fn link(code: &str, import: &ImportDeclaration<'_>) -> Result<String, Fault> {

@@ -128,6 +128,7 @@ fn plan(code: &str, text: &str, last_braces: impl FnOnce() -> Option<Span>) -> R
     let (program, object) = parse_cell(&arena, text, Syntax::JavaScript, last_braces)?;
     let object = object.or_else(|| final_block_as_object(&arena, text, &program));
     let mut plan = Plan::of(code, &program)?;
+    plan.edits.extend(imports::metas(text, object));
     if let Some(braces) = object {
         plan.edits.extend([
             Edit::insert(braces.start, ";("),
