@@ -10,6 +10,7 @@ import deno
 import levels
 import load
 import network
+import saving
 import stops
 import transfer
 import versus
@@ -24,6 +25,7 @@ PARTS = {
     "deno": deno.rows,
     "levels": levels.rows,
     "network": network.rows,
+    "saving": saving.rows,
     "stops": stops.rows,
     "transfer": transfer.rows,
     "load": load.rows,

@@ -23,9 +23,9 @@ pub use cellkeep_kernel::{
 pub use cellkeep_manager::{
     Cause, Cell, CellHandle, CellState, CopyFiles, Error, ErrorKind, Event, EventKind, FileEntry,
     FileKind, FilePiece, Forked, Info, KernelInfo, Manager, NetworkMax, Notice, NoticeQuery,
-    OnTimeout, OutputPage, Packages, PendingRun, Restored, Result, Run, Sandbox, Session,
-    SessionFiles, SessionInfo, SessionUsage, Settings, Status, StatusItem, Streams, Subscription,
-    Tool, ToolCall, ToolCallRecord, Truncated, Undone,
+    OnTimeout, OutputPage, Packages, PendingRun, Restored, Result, Run, Sandbox, SaveReport,
+    SavedVariable, Session, SessionFiles, SessionInfo, SessionUsage, Settings, SkippedVariable,
+    Status, StatusItem, Streams, Subscription, Tool, ToolCall, ToolCallRecord, Truncated, Undone,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;
 

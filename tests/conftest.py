@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support.client import PrivateManager
 
+pytest.register_assert_rewrite("support.saves")
+
 pytest_plugins = [
     "hosts.fixtures",
     "support.agents",

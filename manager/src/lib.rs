@@ -15,6 +15,7 @@ mod folders;
 pub mod limits;
 mod notice_text;
 mod output;
+mod persisted;
 mod registry;
 mod remove_tree;
 mod reports;
@@ -44,6 +45,7 @@ pub use reports::{
 };
 pub use run::Run;
 pub use screen::screen;
+pub use session::{SaveReport, SavedVariable, SkippedVariable};
 pub use settings::{
     CopyFiles, FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings,
     Streams, variable_for,

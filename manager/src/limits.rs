@@ -33,6 +33,10 @@ pub const PAGE_BYTES: usize = 4 * 1024 * 1024;
 pub const FILE_PIECE_BYTES: u64 = 16 * 1024 * 1024;
 pub const FOLDER_ENTRIES: usize = 50_000;
 pub const PATH_BYTES: usize = 4095;
+/// Of one session.
+pub const SAVES_AT_ONCE: usize = 4;
+/// The variables of one kernel that a save leaves out because they hang or crash it.
+pub const FATAL_VARIABLES: usize = 16;
 
 pub(crate) fn check_id(what: &str, id: &str) -> crate::Result<()> {
     match id.len() {

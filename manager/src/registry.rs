@@ -14,6 +14,7 @@ use crate::cell::{Aliases, Host, Launchers, NoticePublisher, Record, Reply, RunI
 use crate::egress_log::EgressLog;
 use crate::folders::{self, ManagerFolder, Temporary};
 use crate::output::Spills;
+use crate::persisted::Persisted;
 use crate::session::{Dormant, History, Home, Inheritance, Resident, SessionContext, SessionCore};
 use crate::settings::Resolved;
 use crate::store::{Lock, Recovered, Store, Write};
@@ -92,12 +93,12 @@ pub(crate) fn start(setup: Setup) -> Result<Registry> {
     };
     let run_ids = RunIds::new();
     let folder = ManagerFolder::create(&state_dir, run_ids.prefix())?;
-    let spill_dir = if setup.durable {
+    let lasting = if setup.durable {
         &state_dir
     } else {
         &folder.path
-    }
-    .join("spill");
+    };
+    let spill_dir = lasting.join("spill");
     folders::make_private(&spill_dir)?;
     let services = Arc::new(Services {
         runtime: runtime.clone(),
@@ -112,6 +113,7 @@ pub(crate) fn start(setup: Setup) -> Result<Registry> {
         spills: Spills::new(spill_dir, default_settings.spill_total_bytes(), runtime),
         egress_log: setup.durable.then(|| EgressLog::new(&state_dir)),
         store,
+        persisted: Persisted::new(lasting.join("saved"), folder.path.clone()),
         shared_tools: Default::default(),
         install_approver: Default::default(),
     });
@@ -185,10 +187,15 @@ impl Registry {
     pub fn open(
         self: &Arc<Self>,
         name: &str,
-        settings: Settings,
+        mut settings: Settings,
         tools: Toolbox,
     ) -> Result<Settings> {
         settings.refuse_operator_settings()?;
+        // An opener who forgot it would otherwise find the variables gone.
+        let open = self.sessions.lock().open.get(name).cloned();
+        let earlier = open.map(|session| session.own_settings.clone());
+        let earlier = earlier.or_else(|| self.context.history.dormant_settings(name));
+        settings.persist = settings.persist.or(earlier.and_then(|it| it.persist));
         let (own, settings) = (settings.clone(), self.resolve(settings)?);
         let mut sessions = self.sessions.lock();
         let session = match sessions.open.get(name) {
@@ -228,6 +235,8 @@ impl Registry {
         let mut sessions = self.sessions.lock();
         sessions.check_is_free(name)?;
         self.context.history.opened(name);
+        let services = &self.context.services;
+        services.persisted.forget(name, &services.runtime);
         let (settings, own) = (original.settings.clone(), &original.own_settings);
         let fork = self.add(&mut sessions, name, settings, own, Some(inheritance))?;
         fork.bind_tools(original.tools());
@@ -260,6 +269,11 @@ impl Registry {
                 self.add(sessions, name, settings, &own, None)
             }
         }
+    }
+
+    /// Whether a session with these settings of its own has `persist` on.
+    pub fn persists(&self, own: &Settings) -> bool {
+        own.persist.unwrap_or(self.default_settings.persist)
     }
 
     fn resolve(&self, own: Settings) -> Result<Resolved> {
@@ -303,6 +317,8 @@ impl Registry {
         let session = SessionCore::open(name, settings, own, inheritance, self.context.clone());
         services.save(|| Write::Session(name.to_owned(), Box::new(session.own_settings.clone())));
         sessions.unknown_settings.remove(name);
+        let earlier = sessions.closing.iter().filter(|it| it.name == name);
+        session.persist(earlier.map(|it| it.closed.clone()).collect());
         services
             .runtime
             .spawn(close_when_idle(Arc::downgrade(self), session.clone()));
@@ -492,6 +508,7 @@ async fn close_when_idle(registry: Weak<Registry>, session: Arc<SessionCore>) {
                 .idle_since()
                 .is_some_and(|since| since.elapsed() >= patience)
         {
+            session.note_idle_close();
             session.history.closed(
                 &session.name,
                 Some(session.to_dormant(&wording::idled_out(patience))),

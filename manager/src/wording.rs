@@ -21,6 +21,11 @@ pub(crate) fn idled_out(patience: Duration) -> String {
     )
 }
 
+/// The first half of [`DAEMON_RESTARTED`] or of [`idled_out`].
+pub(crate) fn cause_of_loss(sentence: &str) -> Option<&str> {
+    Some(sentence.split_once(", so ")?.0)
+}
+
 /// The note on a cell that a dead daemon left, of which only what it had stored is known.
 pub(crate) fn cut_off(duration_ms: u64) -> String {
     format!(

@@ -10,7 +10,7 @@ use rustix::process::geteuid;
 use crate::config::Config;
 use crate::console::Failure;
 
-const OWN_NAMES: [&str; 5] = ["cache", "cellkeep.", "managers", "spill", "tmp"];
+const OWN_NAMES: [&str; 6] = ["cache", "cellkeep.", "managers", "saved", "spill", "tmp"];
 
 #[derive(Debug, Clone)]
 pub struct StateFolder(PathBuf);

@@ -135,7 +135,10 @@ impl Connection {
                 .refuse(id, Error::new(ErrorKind::Limit, message).into())
                 .await;
         }
-        if matches!(&*method, "run" | "session.close" | "drain" | "shutdown") {
+        if matches!(
+            &*method,
+            "run" | "session.open" | "session.close" | "drain" | "shutdown"
+        ) {
             self.files.finish().await;
         }
         self.outbox.budget.room().await;

@@ -135,9 +135,8 @@ impl Methods {
                 later(listed.map(|listed| Ok(json!({ "variables": listed? }))))
             }
             "subscribe" => self.subscribe((!all()?).then_some(session)),
-            "session.open" => {
-                now(json!({ "session": session.name(), "settings": self.open(&session, &params)? }))
-            }
+            "session.open" => self.open(session, &params)?,
+            "session.save" => later(session.save(params.required::<String>("path")?)),
             "session.list" if params.flag("usage")? => {
                 later((manager.sessions_with_usage()).map(|all| Ok(json!({ "sessions": all }))))
             }
@@ -186,7 +185,7 @@ impl Methods {
             _ => {
                 let message = format!(
                     "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, variables, undo, \
-                     status, notices, ack, subscribe, session.open, session.list, session.fork, session.restore, session.sweep, session.close, \
+                     status, notices, ack, subscribe, session.open, session.save, session.list, session.fork, session.restore, session.sweep, session.close, \
                      file.write, file.read, file.list, file.remove, info, cancel, drain or shutdown."
                 );
                 return Err(Fault::invalid(UNKNOWN_METHOD, message));
@@ -212,14 +211,24 @@ impl Methods {
         Begun::Subscription(held.entry(scope).or_insert(Arc::new(events)).clone())
     }
 
-    fn open(&self, session: &Session, params: &Params<'_>) -> Result<Settings> {
+    fn open(&self, session: Session, params: &Params<'_>) -> Result<Begun> {
         let settings = Settings::from_json(params.optional("settings")?.unwrap_or_default())?;
         let tools: Vec<ToolInfo> = params.optional("tools")?.unwrap_or_default();
         let tools = tools
             .into_iter()
             .map(|info| self.tool_calls.tool(info))
             .collect::<Result<_>>()?;
-        session.open(settings, tools)
+        let Some(path) = params.optional::<String>("from")? else {
+            let settings = session.open(settings, tools)?;
+            return Ok(now(
+                json!({ "session": session.name(), "settings": settings }),
+            ));
+        };
+        let loading = session.open_from(path, settings, tools);
+        Ok(later(async move {
+            let (skipped, settings) = (loading.await?, session.settings());
+            Ok(json!({ "session": session.name(), "settings": settings, "skipped": skipped }))
+        }))
     }
 }
 

@@ -177,6 +177,17 @@ def a_node_dies_under_a_hundred_sessions(nodes, doomed):
         print(f"{len(notices)} notices:", Counter(cell.kernel_state for cell in told.values()))
 
 
+def a_save_moves_a_session_to_another_node():
+    with Cluster(workspace=":private") as cluster:
+        first = cluster.session("first")
+        first.run("def answer(): return x\nx = 42")
+        first.save("moving.save")
+        others = (cluster.session(None, tools=[]) for _ in range(20))
+        other = next(it for it in others if cluster.nodes()[it.name] != cluster.nodes()["first"])
+        assert other.load("moving.save") == ()
+        assert other.run("answer()").value == "42"
+
+
 def two_nodes(nodes):
     second = nodes.add_node(**NODE)
     nodes.wait_for_nodes()
@@ -186,6 +197,7 @@ def two_nodes(nodes):
     asyncio.run(a_manager_dies_on_a_living_node())
     with Cluster() as cluster:
         use_copies(cluster)
+    a_save_moves_a_session_to_another_node()
     the_sweep_example_runs(nodes.address)
     eventually(lambda: not managers(), "the managers' end")
     a_node_dies_under_a_hundred_sessions(nodes, second)

@@ -40,6 +40,7 @@ from ._reports import (
     Undone,
     Variable,
 )
+from ._saving import SavedVariable, SaveReport, SkippedVariable
 from ._sync import Manager, Session
 from ._tools import Tool, ToolCall, current_call
 
@@ -63,10 +64,13 @@ __all__ = [
     "Manager",
     "Notice",
     "OutputPage",
+    "SaveReport",
+    "SavedVariable",
     "Session",
     "SessionConflictError",
     "SessionInfo",
     "SessionUsage",
+    "SkippedVariable",
     "Status",
     "Tool",
     "ToolCall",

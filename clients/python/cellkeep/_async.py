@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from ._command import Command
 from ._errors import DisconnectedError, InvalidError, UnknownSessionError
 from ._events import EventStream
-from ._files import FileCalls
+from ._files import FileCalls, PathName
 from ._launch import Binary, unflagged, with_absolute_paths
 from ._link import Link, Start, local, remote
 from ._loops import io_loop, tool_loop
@@ -29,6 +29,7 @@ from ._reports import (
     camel_case,
     decode,
 )
+from ._saving import SaveReport, SkippedVariable, load, save
 from ._tools import Tool, Toolbox
 from ._variables import bound, discard, fetch
 
@@ -225,6 +226,21 @@ class AsyncSession(AsyncScope, FileCalls):
         listed = await self._call_open("variables", language=language)
         return [decode(Variable, entry) for entry in listed["variables"]]
 
+    async def save(self, path: PathName) -> SaveReport:
+        """Writes the variables to a file of this machine, which changes only once it is whole.
+
+        It waits for no cell. What cannot be saved, such as an open file, is in `skipped`.
+        """
+        return await save(self, path)
+
+    async def load(self, path: PathName) -> tuple[SkippedVariable, ...]:
+        """Takes the variables of a save on this machine, and returns those that are missing.
+
+        Code from the file runs in the session's sandbox. SessionConflictError means that a cell
+        has run in this session already.
+        """
+        return await load(self, path)
+
     async def peek(self, cell_id: str, *, stack: bool = False) -> Cell:
         """The cell as it is now; with `stack`, also where its code is."""
         return await self._cell("peek", cell_id, stack=stack)
@@ -388,9 +404,9 @@ class AsyncManager(AsyncSessions):
         command: Command | None = None,
         **settings: Any,
     ) -> None:
-        self._is_local = command is None
         if command is None:
             super().__init__(local(daemon, binary, settings), unflagged(settings))
+            self._link.is_local = True
         elif daemon or binary:
             raise InvalidError("command says what to start, so it goes without daemon and binary.")
         else:
@@ -398,7 +414,7 @@ class AsyncManager(AsyncSessions):
             super().__init__(remote(command), settings)
 
     def _located(self, settings: Json) -> Json:
-        return with_absolute_paths(settings) if self._is_local else settings
+        return with_absolute_paths(settings) if self._link.is_local else settings
 
     async def info(self) -> Info:
         """The manager's version, process id, sandbox level and languages."""

@@ -47,6 +47,8 @@ class Link:
 
     def __init__(self, start: Start) -> None:
         self.is_closed = False
+        self.is_local = False
+        """Whether the manager sees this machine's files."""
         self._start, self._host = start, Host()
         self._loop, self._pid = io_loop(), os.getpid()
         self._starting = asyncio.Lock()

@@ -80,6 +80,8 @@ class Session(Scope):
     run = blocking(AsyncSession.run)
     get = blocking(AsyncSession.get)
     variables = blocking(AsyncSession.variables)
+    save = blocking(AsyncSession.save)
+    load = blocking(AsyncSession.load)
     peek = blocking(AsyncSession.peek)
     wait = blocking(AsyncSession.wait)
     stop = blocking(AsyncSession.stop)

@@ -5,6 +5,7 @@ import {
   global, hasOwn, isArray, join, map, ownKeys, push, slice, sort, startsWith, table, toJson, toWellFormed,
 } from "./builtins.js";
 import { native } from "./native.js";
+import { isDeclaredGlobal } from "./scope.js";
 
 const SUMMARY_CHARACTERS = 100;
 const LISTED_VARIABLES = 1000;
@@ -20,7 +21,7 @@ const sizeOf = table().set("Map", detachGetter(global.Map.prototype, "size")).se
 /** @type {Record<string, unknown>} */
 const lexicals = /** @type {any} */ (native.lexicals());
 /** The globals that the kernel itself made. */
-const ours = table();
+export const ownGlobals = table();
 
 /**
  * Like `JSON.stringify`, which would give `{}` for most of these.
@@ -82,7 +83,7 @@ export function bindInputs(inputs) {
 
 /** Notes the globals that no cell made. */
 export function noteOwnGlobals() {
-  forEach(ownKeys(global), (name) => ours.set(name, getOwnPropertyDescriptor(global, name)?.value));
+  forEach(ownKeys(global), (name) => ownGlobals.set(name, getOwnPropertyDescriptor(global, name)?.value));
 }
 
 /** The plain functions of bare tools, by name. */
@@ -98,29 +99,37 @@ export function bindBare(functions) {
   });
   bare.clear();
   forEach(functions, ({ 0: name, 1: value }) => {
-    if (hasOwn(lexicals, name) || getOwnPropertyDescriptor(global, name)?.value !== ours.get(name)) return;
+    if (hasOwn(lexicals, name) || getOwnPropertyDescriptor(global, name)?.value !== ownGlobals.get(name)) return;
     bare.set(name, value);
     bindInputs([[name, value]]);
   });
 }
 
-/** The user's names, as JSON. It calls no getter and no proxy's trap, so it cannot hang. */
-export function variables() {
+/**
+ * The user's names. It calls no getter and no proxy's trap, so it cannot hang.
+ * @returns {Map<string, { property: PropertyDescriptor, isLexical: boolean }>}
+ */
+export function ownVariables() {
   const found = table();
-  /** @type {string[]} */
-  const names = [];
   forEach([global, lexicals], (scope) =>
     forEach(ownKeys(scope), (name) => {
-      if (typeof name !== "string" || startsWith(name, "_") || (scope === global && ours.has(name))) return;
+      if (typeof name !== "string" || (scope === global && ownGlobals.has(name) && !isDeclaredGlobal(name))) return;
       const property = /** @type {PropertyDescriptor} */ (getOwnPropertyDescriptor(scope, name));
-      if (bare.has(name) && bare.get(name) === property.value) return;
-      if (!found.has(name)) push(names, name);
-      found.set(name, property);
+      if (!bare.has(name) || bare.get(name) !== property.value) found.set(name, { property, isLexical: scope === lexicals });
     }),
   );
+  return found;
+}
+
+/** Those of them that do not start with `_`, as JSON. */
+export function variables() {
+  const found = ownVariables();
+  /** @type {string[]} */
+  const names = [];
+  found.forEach((_, name) => startsWith(name, "_") || push(names, name));
   let left = LISTED_VARIABLES;
   const rows = map(filter(sort(names), () => left-- > 0), (name) => {
-    const { value, get } = found.get(name);
+    const { value, get } = found.get(name)?.property ?? {};
     const type = get ? "import" : value === null ? "null" : native.className(value) || typeof value;
     /** @param {string} text */
     const short = (text) => toJson(toWellFormed(slice(text, 0, SUMMARY_CHARACTERS)));

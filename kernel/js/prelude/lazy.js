@@ -4,6 +4,8 @@ import { define, forEach, global, install, table } from "./builtins.js";
 import { native } from "./native.js";
 
 const modules = table();
+/** The file of each global that `installLazily` made. */
+const files = table();
 
 /**
  * The exports of one of the prelude's modules. Those in `library/` come from build.rs.
@@ -30,6 +32,7 @@ export function loaded(file) {
  * @param {string[]} names
  */
 export function installLazily(file, names) {
+  forEach(names, (name) => files.set(name, file));
   forEach(names, (name) =>
     install(global, {
       get [name]() {
@@ -41,4 +44,11 @@ export function installLazily(file, names) {
       },
     }),
   );
+}
+
+/** Those globals by name, or none if nothing has been loaded, since no cell can then hold one. */
+export function lazyGlobals() {
+  const values = table();
+  if (modules.size > 0) files.forEach((file, name) => values.set(name, load(file)[name]));
+  return values;
 }

@@ -10,6 +10,7 @@ import { env, log, parallel, phase, pipeline, print, read, write } from "./helpe
 import { inspect } from "./inspect.js";
 import { loaded } from "./lazy.js";
 import { native } from "./native.js";
+import "./saving/main.js";
 import { declare, returned, settle } from "./scope.js";
 import { clearTimeout, queueMicrotask, setImmediate, setInterval, setTimeout } from "./timers.js";
 import { ToolError, agent, bareTool, completion, output, tool, toolSchema } from "./tools.js";

@@ -14,6 +14,8 @@
  * @property {(value: unknown) => string} className The engine's class of an object; empty for a primitive.
  * @property {(iterator: unknown, part: 0 | 1) => any} freshIterator Of a Map's or Set's iterator that has not begun:
  *   the collection, or its kind (0 keys, 1 values, 2 entries).
+ * @property {(callable: unknown) => { isStrict: boolean, variables: Record<number, { id: number, name: string, value: any }> }
+ *   | undefined} captured What a function that has source took from the code around it. Those that share a variable share its id.
  * @property {() => object} lexicals The engine's table of top-level `let`, `const` and `class`.
  * @property {(stack: string) => string} frames A stack's frames with their source, each after a line break.
  * @property {(id: number, callback: () => void, milliseconds: number, repeats: boolean) => void} setTimer

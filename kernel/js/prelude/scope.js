@@ -28,6 +28,12 @@ const lexicals = /** @type {any} */ (native.lexicals());
 /** The properties of the global object that a `var`, a function or an import put there. */
 const declaredGlobals = table();
 
+/** @param {string} name */
+export const isDeclaredGlobal = (name) => declaredGlobals.has(name);
+
+/** Where the names that cells imported came from, with each one's getter. */
+const imports = table();
+
 /**
  * @typedef {object} Declared
  * @property {string} name
@@ -181,9 +187,11 @@ const runtime = {
       const advice = exported === "default" ? `. Use import * as name from ${toJson(source)}` : "";
       throw new SyntaxError(`The module ${toJson(source)} has no export named '${exported}'${advice}`);
     });
-    forEach(bindings, ({ 0: local, 1: exported }) =>
-      bindImport(local, () => (exported === null ? module : module[exported])),
-    );
+    forEach(bindings, ({ 0: local, 1: exported }) => {
+      const get = () => (exported === null ? module : module[exported]);
+      imports.set(local, { module, source, exported, get });
+      bindImport(local, get);
+    });
   },
 
   /** @param {unknown} value */
@@ -193,5 +201,36 @@ const runtime = {
 
   exit: () => exit,
 };
+
+/**
+ * @param {string} name
+ * @param {PropertyDescriptor} property What the name stands for now.
+ * @returns {{ source: string, exported: string | null } | undefined}
+ */
+export function importOf(name, property) {
+  const found = imports.get(name);
+  return found && property.get === found.get ? found : undefined;
+}
+
+/** By specifier. */
+export function importedModules() {
+  const modules = table();
+  imports.forEach(({ source, module }) => modules.set(source, module));
+  return modules;
+}
+
+/**
+ * Binds a name from a save as a cell's declaration would.
+ * @param {string} name
+ * @param {string} scope `let`, `const`, `var` or `import`.
+ * @param {any} value For an import: the module, its specifier and the export's name.
+ */
+export function bindSaved(name, scope, value) {
+  if (scope === "import") return runtime.link(value[0], value[1], [[name, value[2]]]);
+  deleteProperty(lexicals, name);
+  if (scope !== "var" && !isPermanent(name)) return define(lexicals, name, { value, writable: scope === "let", configurable: true });
+  define(global, name, { value, writable: true, enumerable: true, configurable: !isPermanent(name) });
+  declaredGlobals.set(name, true);
+}
 
 define(lexicals, "__cellkeep", { value: global.Object.freeze(runtime) });

@@ -5,6 +5,7 @@ mod files;
 mod handle;
 mod manager;
 mod pending_run;
+mod saving;
 mod session;
 mod sessions;
 

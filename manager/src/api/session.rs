@@ -118,17 +118,19 @@ impl Session {
         let services = &self.manager.registry().context.services;
         let language = services.kernel_of(language);
         let asked = services.launcher(language).and_then(|_| {
-            let Ok(core) = self.open_core() else {
+            let Some(core) = self.with_variables() else {
                 return Ok(None);
             };
             let slot = core.kernel_slot(language);
             match core.first_in_line(language) {
                 Some(live) => Err(Error::busy(live.snapshot())),
-                // A snapshot stays asleep, so a copy of it answers.
-                None if slot.is_asleep() => Ok(Scratch::aside(&core, language).map(|copy| {
-                    let listed = async move { copy.ask(|kernel| kernel.variables()).await };
-                    listed.map(|it| it.map_err(|error| error.message)?).boxed()
-                })),
+                // A snapshot stays asleep, so a copy of it answers. A copy also waits for a load.
+                None if slot.is_asleep() || slot.is_reserved() => {
+                    Ok(Scratch::aside(&core, language).map(|copy| {
+                        let listed = async move { copy.ask(|kernel| kernel.variables()).await };
+                        listed.map(|it| it.map_err(|error| error.message)?).boxed()
+                    }))
+                }
                 None => Ok(slot.with_kernel(|kernel| kernel.variables())),
             }
         });

@@ -36,13 +36,13 @@ impl Session {
         Some(self.core()?.settings_in_force())
     }
 
-    /// The languages whose kernels have started.
+    /// The languages whose kernels have started or are being loaded.
     #[doc(hidden)]
     pub fn kernel_languages(&self) -> Vec<Language> {
         let Some(core) = self.core() else {
             return Vec::new();
         };
-        let has_kernel = |it: &Language| core.kernel_slot(*it).with_kernel(|_| ()).is_some();
+        let has_kernel = |it: &Language| core.kernel_slot(*it).is_taken();
         core.services.languages().filter(has_kernel).collect()
     }
 

@@ -106,6 +106,9 @@ impl Job {
                 return Ok(Verdict::kept());
             };
             let (was_fresh, step) = started?;
+            if let Some(loss) = self.kernel_slot().take_loss() {
+                record.with_shown(|cell| cell.kernel_replaced = Some(loss));
+            }
             if record.phase().is_over() {
                 return Ok(Verdict::kept());
             }

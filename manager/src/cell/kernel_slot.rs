@@ -5,19 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use cellkeep_kernel::{Copied, KILL_PATIENCE, Kernel, Language};
+use cellkeep_kernel::{BoxFuture, Copied, KILL_PATIENCE, Kernel, Language};
+use futures::future::OptionFuture;
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::RwLock;
 use tokio_util::task::TaskTracker;
 
 use super::Host;
+use super::loading::{Loading, Reservation};
 use crate::{Error, Result};
 
 /// Only the cell whose turn it is starts or discards the kernel, or an undo or restore between cells.
 pub(crate) struct KernelSlot {
     language: Language,
-    kernel: Mutex<Option<Box<dyn Kernel>>>,
+    kernel: Arc<Mutex<Option<Box<dyn Kernel>>>>,
     /// Whether the kernel is a copy that has not been woken.
     is_asleep: AtomicBool,
     /// What a copy found missing as it woke, for its first cell to show.
@@ -44,7 +47,17 @@ struct Identity {
     generation: Option<u64>,
     /// A loss that no cell has reported yet.
     replaced: Option<String>,
+    loading: Option<Arc<Loading>>,
 }
+
+impl Identity {
+    fn loading(&self) -> Option<Arc<Loading>> {
+        self.loading.clone().filter(|it| !it.is_over())
+    }
+}
+
+/// A sleeping copy on its way. It is `None` if a save that was loading had no such kernel.
+pub(crate) type Copying = BoxFuture<'static, Result<Option<Copied>>>;
 
 impl KernelSlot {
     pub fn new(language: Language, replaced: Option<String>, runtime: Handle) -> Self {
@@ -53,7 +66,7 @@ impl KernelSlot {
         ending.close();
         Self {
             language,
-            kernel: Mutex::new(None),
+            kernel: Arc::default(),
             is_asleep: AtomicBool::new(false),
             lacks: Mutex::default(),
             copying: Arc::default(),
@@ -61,6 +74,7 @@ impl KernelSlot {
             identity: Mutex::new(Identity {
                 generation: None,
                 replaced,
+                loading: None,
             }),
             ending,
             runtime,
@@ -82,20 +96,29 @@ impl KernelSlot {
 
     /// That, and any loss to report with it.
     pub fn identify(&self, session: &dyn Host) -> (u64, Option<String>) {
-        (
-            self.generation(session),
-            self.identity.lock().replaced.take(),
-        )
+        (self.generation(session), self.take_loss())
     }
 
-    /// A loss that no cell has reported yet.
+    /// A loss that no cell has reported yet. While a save loads, it is not known.
     pub fn loss(&self) -> Option<String> {
-        self.identity.lock().replaced.clone()
+        let identity = self.identity.lock();
+        (identity.replaced.clone()).filter(|_| identity.loading().is_none())
+    }
+
+    pub fn take_loss(&self) -> Option<String> {
+        let mut identity = self.identity.lock();
+        let is_known = identity.loading().is_none();
+        identity.replaced.take_if(|_| is_known)
+    }
+
+    pub fn note_loss(&self, loss: Option<String>) {
+        self.identity.lock().replaced = loss;
     }
 
     /// Whether closing the session now is a loss that a later cell should hear of.
     pub fn has_state(&self) -> bool {
-        self.kernel.lock().is_some() || self.identity.lock().replaced.is_some()
+        let has_kernel = self.kernel.lock().is_some();
+        has_kernel || self.identity.lock().replaced.is_some()
     }
 
     pub fn is_asleep(&self) -> bool {
@@ -104,6 +127,10 @@ impl KernelSlot {
 
     /// Makes sure that there is a kernel that can run a cell, and says whether it is new.
     pub async fn start(&self, session: &dyn Host) -> Result<bool> {
+        let loading = self.identity.lock().loading();
+        if let Some(loading) = loading {
+            loading.succeeds().await;
+        }
         drop(self.copying.write().await);
         if self.kernel.lock().is_none() {
             // The old kernel's ports and locks are free before the new one runs anything.
@@ -128,7 +155,7 @@ impl KernelSlot {
         };
         let woken = waking.await.map_err(|why| {
             self.discard();
-            self.identity.lock().replaced = Some(format!("its copy could not wake: {why}"));
+            self.note_loss(Some(format!("its copy could not wake: {why}")));
             Error::no_copy(self.language, &why)
         });
         self.is_asleep.store(false, SeqCst);
@@ -144,13 +171,61 @@ impl KernelSlot {
     }
 
     /// A sleeping copy of the kernel, if there is one. No later cell starts until it is made.
-    pub fn copy(&self) -> Option<impl Future<Output = Result<Copied>> + Send + use<>> {
-        let copy = self.with_kernel(|kernel| kernel.copy())?;
-        let (place, language) = (self.copying.clone().try_read_owned(), self.language);
-        Some(async move {
+    pub fn copy(&self) -> Option<Copying> {
+        let (copy, place) = (self.copy_aside()?, self.copying.clone().try_read_owned());
+        Some(Box::pin(async move {
             let _place = place;
-            copy.await.map_err(|why| Error::no_copy(language, &why))
-        })
+            copy.await
+        }))
+    }
+
+    /// One for which no cell waits.
+    pub fn copy_aside(&self) -> Option<Copying> {
+        let (language, kernel) = (self.language, self.kernel.clone());
+        let refused = move |why: String| Error::no_copy(language, &why);
+        let ask = move || kernel.lock().as_mut().map(|kernel| kernel.copy());
+        let Some(loading) = self.identity.lock().loading() else {
+            return Some(ask()?.map_ok(Some).map_err(refused).boxed());
+        };
+        Some(Box::pin(async move {
+            if !loading.succeeds().await {
+                return Err(refused("its save did not load".into()));
+            }
+            (OptionFuture::from(ask()).await.transpose()).map_err(refused)
+        }))
+    }
+
+    /// The slot must be empty. Cells and copies wait until the reservation ends.
+    pub fn reserve(&self) -> Reservation {
+        self.keep_steps(0);
+        Reservation(self.identity.lock().loading.insert(Arc::default()).clone())
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        self.identity.lock().loading().is_some()
+    }
+
+    /// Whether it has a kernel, or one is being loaded.
+    pub fn is_taken(&self) -> bool {
+        self.is_reserved() || self.kernel.lock().is_some()
+    }
+
+    /// Ends a reservation. `reword` turns the loss that was to be reported into what is true now.
+    pub fn fill(
+        &self,
+        reservation: Reservation,
+        kernel: Option<Box<dyn Kernel>>,
+        reword: impl FnOnce(Option<String>) -> Option<String>,
+    ) {
+        let mut identity = self.identity.lock();
+        if reservation.0.is_over() {
+            return self.end(kernel);
+        }
+        identity.replaced = reword(identity.replaced.take());
+        if kernel.is_some() {
+            *self.kernel.lock() = kernel;
+            reservation.fulfil();
+        }
     }
 
     /// Has a sleeping copy take the kernel's place, or with `None` leaves the slot empty.
@@ -165,7 +240,10 @@ impl KernelSlot {
 
     /// Ends the kernel in the background. The next cell gets a fresh one.
     pub fn discard(&self) {
-        self.identity.lock().generation = None;
+        let mut identity = self.identity.lock();
+        identity.generation = None;
+        identity.loading.take().inspect(|it| it.end());
+        drop(identity);
         self.is_asleep.store(false, SeqCst);
         self.note_lacks(None);
         let old = self.kernel.lock().take();

@@ -13,6 +13,7 @@ use super::{InstallApprover, RunIds};
 use crate::egress_log::EgressLog;
 use crate::events::EventBus;
 use crate::output::Spills;
+use crate::persisted::Persisted;
 use crate::store::{Store, Write};
 use crate::tools::Toolbox;
 use crate::{Error, Result};
@@ -34,6 +35,7 @@ pub(crate) struct Services {
     pub spills: Arc<Spills>,
     pub egress_log: Option<EgressLog>,
     pub store: Option<Store>,
+    pub persisted: Persisted,
     /// Host tools that every session has.
     pub shared_tools: RwLock<Toolbox>,
     pub install_approver: RwLock<Option<Arc<dyn InstallApprover>>>,
@@ -84,6 +86,12 @@ impl Services {
         if let Some(store) = &self.store {
             store.commit(write(), None);
         }
+    }
+
+    /// Removes what would let a session of this name go on.
+    pub fn forget_session(&self, name: &str) {
+        self.persisted.forget(name, &self.runtime);
+        self.save(|| Write::ForgetSession(name.to_owned()));
     }
 
     pub fn check_backlog(&self) -> Result<()> {

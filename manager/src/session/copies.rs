@@ -40,7 +40,7 @@ impl SessionCore {
         self.cells.lock().check_not_exchanging()?;
         let copy = |(language, slot): (&Language, &crate::cell::KernelSlot)| {
             let language = *language;
-            Some(slot.copy()?.map_ok(move |copy| (language, copy)))
+            Some(slot.copy()?.map_ok(move |copy| Some((language, copy?))))
         };
         let copying = try_join_all(
             self.kernel_slots
@@ -48,7 +48,7 @@ impl SessionCore {
                 .filter_map(copy)
                 .collect::<Vec<_>>(),
         );
-        Ok(copying.map_ok(Copies::from_iter))
+        Ok(copying.map_ok(|copies| copies.into_iter().flatten().collect()))
     }
 
     /// What a fork of this name is to start with, and what it is known to lack.
@@ -105,6 +105,7 @@ impl SessionCore {
             for (language, slot) in &session.kernel_slots {
                 slot.keep_steps(0);
                 slot.replace(copies.remove(language).map(|copy| copy.kernel));
+                session.note_exchange(*language);
             }
             let woken = session.wake(session.services.languages()).await;
             for slot in session.kernel_slots.values() {
@@ -130,6 +131,7 @@ impl SessionCore {
             Error::unavailable(format!("Cell {cell_id} cannot be undone, as {why}."))
         })?;
         slot.replace(Some(before));
+        self.note_exchange(language);
         Ok(async move { Ok((cell_id, exchange.session.wake([language]).await?)) })
     }
 
@@ -138,6 +140,11 @@ impl SessionCore {
         let open = self.hold_open().ok_or_else(|| self.has_closed())?;
         let mut cells = self.cells.lock();
         cells.check_not_exchanging()?;
+        let mut slots = self.kernel_slots.iter();
+        if slots.any(|(it, slot)| language.is_none_or(|own| own == *it) && slot.is_reserved()) {
+            let message = "A save is being loaded, so nothing was changed. Try again after that.";
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
         let mut live = cells.live.iter().filter(|record| !record.is_scratch);
         if let Some(live) = live.find(|it| language.is_none_or(|own| own == it.language)) {
             let mut busy = Error::busy(live.snapshot());

@@ -96,8 +96,7 @@ impl History {
     pub fn closed(&self, session: &str, dormant: Option<Dormant>) {
         let names = &mut *self.names.lock();
         if dormant.is_none() {
-            self.services
-                .save(|| Write::ForgetSession(session.to_owned()));
+            self.services.forget_session(session);
         }
         let past = names.past.entry(session.to_owned()).or_default();
         (past.dormant, past.is_closed) = (dormant, true);
@@ -115,7 +114,7 @@ impl History {
                     .values()
                     .fold(names.floor, |floor, seen| floor.max(*seen));
                 names.past.remove(&oldest);
-                self.services.save(|| Write::ForgetSession(oldest));
+                self.services.forget_session(&oldest);
             }
         }
     }

@@ -19,16 +19,19 @@ use crate::tools::Toolbox;
 use crate::{Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, Streams, limits};
 
 mod copies;
+mod hidden_cell;
 mod history;
 mod home;
 mod installs;
 mod network;
+mod saving;
 mod scratch;
 mod setup;
 
 pub(crate) use copies::{Inheritance, nothing_to_undo};
 pub(crate) use history::{Dormant, History};
 pub(crate) use home::{Home, Resident};
+pub use saving::{SaveReport, SavedVariable, SkippedVariable};
 pub(crate) use scratch::Scratch;
 
 pub(crate) struct SessionCore {
@@ -49,6 +52,7 @@ pub(crate) struct SessionCore {
     kernel_slots: BTreeMap<Language, KernelSlot>,
     cells: Mutex<Cells>,
     drivers: TaskTracker,
+    saves: saving::Saves,
 }
 
 struct Cells {
@@ -119,6 +123,7 @@ impl SessionCore {
             kernel_slots,
             cells: Mutex::new(cells),
             drivers: TaskTracker::new(),
+            saves: saving::Saves::default(),
         });
         resident.session.get_or_init(|| Arc::downgrade(&session));
         session
@@ -173,7 +178,7 @@ impl SessionCore {
     /// Since when the session has had no live cell.
     pub fn idle_since(&self) -> Option<Instant> {
         let cells = self.cells.lock();
-        cells.live.is_empty().then_some(cells.last_active)
+        (cells.live.is_empty() && !self.saves.are_under_way()).then_some(cells.last_active)
     }
 
     /// Puts a run in line and starts its task. The registry keeps this apart from `begin_close`.
@@ -354,6 +359,9 @@ impl Host for SessionCore {
         cells.last_active = Instant::now();
         if !is_refused {
             cells.remember(record.clone());
+        }
+        if !is_refused && !record.is_scratch {
+            self.note_change(record.language);
         }
         let first = cells.in_line(record.language).next().cloned();
         drop(cells);

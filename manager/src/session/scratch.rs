@@ -3,21 +3,18 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cellkeep_kernel::{BoxFuture, Copied, Kernel, KernelSpec, KernelState, Language, Verdict};
-use futures::FutureExt;
+use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, KernelState, Language, Verdict};
 use parking_lot::Mutex;
 
 use super::SessionCore;
 use super::home::{Home, Resident};
-use crate::cell::{Host, KernelSlot, Notices, Record};
+use crate::cell::{Copying, Host, KernelSlot, Notices, Record};
 use crate::tools::Toolbox;
 use crate::{Cell, CopyFiles, Error, Result};
 
 /// A kill costs nothing here, so the longer grace of a cell without a checkpoint is not needed.
 const GRACE: Duration = Duration::from_secs(1);
 const UNTOUCHED: &str = "The cell ran in a throw-away copy, so no variable has changed.";
-
-type Copying = BoxFuture<'static, Result<Copied>>;
 
 /// Once it is dropped, its kernel and its files go in the background.
 pub(crate) struct Scratch {
@@ -26,27 +23,41 @@ pub(crate) struct Scratch {
     pub resident: Arc<Resident>,
     /// `None` if the session has no such kernel, and once it has been awaited.
     copying: Mutex<Option<Copying>>,
+    /// The home that its own derives from, if that is not the session's.
+    beside: Option<Arc<Home>>,
     home: OnceLock<Home>,
+    awaits_load: bool,
     slot: Arc<KernelSlot>,
 }
 
 impl Scratch {
     /// The copy is asked for now, so that no later cell comes before it.
     pub fn new(session: &Arc<SessionCore>, language: Language, files: CopyFiles) -> Self {
-        let copying = session.kernel_slot(language).copy().map(FutureExt::boxed);
+        let copying = session.kernel_slot(language).copy();
         Self::from(session, language, files, copying)
     }
 
     /// One for the manager's own work, which no cell waits for. `None` if there is no such kernel.
     pub fn aside(session: &Arc<SessionCore>, language: Language) -> Option<Self> {
-        let copy = session.kernel_slot(language).with_kernel(|it| it.copy())?;
-        let copying = copy.map(move |it| it.map_err(|why| Error::no_copy(language, &why)));
+        let copying = session.kernel_slot(language).copy_aside()?;
         Some(Self::from(
             session,
             language,
             CopyFiles::Shared,
-            Some(copying.boxed()),
+            Some(copying),
         ))
+    }
+
+    /// One for this copy, which sees the files of `home` even if a restore gives the session others.
+    pub fn beside(
+        session: &Arc<SessionCore>,
+        home: &Arc<Home>,
+        language: Language,
+        copying: Copying,
+    ) -> Self {
+        let mut scratch = Self::from(session, language, CopyFiles::Shared, Some(copying));
+        scratch.beside = Some(home.clone());
+        scratch
     }
 
     fn from(
@@ -57,6 +68,7 @@ impl Scratch {
     ) -> Self {
         let resident = Resident::new(&session.name, &session.services);
         resident.session.get_or_init(|| Arc::downgrade(session));
+        let awaits_load = session.kernel_slot(language).is_reserved();
         let (loss, runtime) = (
             session.kernel_slot(language).loss(),
             &session.services.runtime,
@@ -66,7 +78,9 @@ impl Scratch {
             files,
             resident,
             copying: Mutex::new(copying),
+            beside: None,
             home: OnceLock::new(),
+            awaits_load,
             slot: Arc::new(KernelSlot::new(language, loss, runtime.clone())),
         }
     }
@@ -90,13 +104,14 @@ impl Host for Scratch {
             let copying = self.copying.lock().take();
             // Taking the copy flushes the kernel's files, so it comes before a copy of those.
             let copy = match copying {
-                Some(copying) => Some(copying.await?.kernel),
+                Some(copying) => copying.await?.map(|copy| copy.kernel),
                 None => None,
             };
-            let home = self
-                .session
-                .home()?
-                .for_copy(self.files, self.resident.clone());
+            if self.awaits_load {
+                (self.slot).note_loss(self.session.kernel_slot(language).loss());
+            }
+            let home = (self.beside.clone()).map_or_else(|| self.session.home(), Ok)?;
+            let home = home.for_copy(self.files, self.resident.clone());
             let _ = self.home.set(home.await?);
             let spec = self.kernel_spec(language)?;
             let Some(mut copy) = copy else {
@@ -169,7 +184,7 @@ impl Host for Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let (slot, home) = (self.slot.clone(), self.home.take());
+        let (slot, home) = (self.slot.clone(), (self.home.take(), self.beside.take()));
         let runtime = self.session.services.runtime.clone();
         slot.discard();
         let ending = async move {

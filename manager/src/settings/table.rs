@@ -179,6 +179,9 @@ settings! {
     /// Seconds after which a session with no live cell closes
     idle_timeout: f64 { rule: PositiveSeconds, default: 86_400.0 }
 
+    /// Save the variables in the background, and load them after an idle close or a restart
+    persist: bool { rule: Switch, default: false, see: "saving.md#saving-by-itself" }
+
     /// The folder for the daemon's socket and database, spilled output and temporary folders
     state_dir: PathBuf { rule: AnyPath, note: "`~/.local/state/cellkeep`", operator_only: true }
 }

@@ -13,6 +13,7 @@ mod health;
 mod managers;
 mod notice_command;
 mod notices;
+mod saves;
 mod sessions;
 mod streaming;
 mod table;
@@ -67,6 +68,17 @@ pub enum Command {
     File(files::Command),
     #[command(flatten)]
     Copies(copies::Command),
+    /// Write a session's variables to a file
+    ///
+    /// It waits for no cell. What cannot be saved is named on standard error.
+    #[command(after_help = EXITS)]
+    Save(saves::Save),
+    /// Open a session of the daemon with the variables of a save
+    ///
+    /// The session is set up as by `eval`, and must have no variables yet. Loading runs code from
+    /// the file, in the session's sandbox. What is missing is named on standard error.
+    #[command(after_help = EXITS)]
+    Load(saves::Load),
     /// Count the daemon's detached cells and unacknowledged notices
     #[command(after_help = EXITS)]
     Status(notices::StatusArgs),
@@ -107,6 +119,8 @@ impl Command {
             Self::Send(args) => cells::send(args).await,
             Self::File(command) => command.run().await,
             Self::Copies(command) => command.run().await,
+            Self::Save(args) => saves::save(args).await,
+            Self::Load(args) => saves::load(args).await,
             Self::Status(args) => notices::status(args).await,
             Self::Notices(args) => notices::notices(args).await,
             Self::Ack(args) => notices::ack(args).await,

@@ -107,6 +107,8 @@ class Router:
                 return await self._ask_at_home(resident, method, params)
             case "variables" | "file.write" | "file.read" | "file.list" | "file.remove":
                 return await self._ask_at_home(resident, method, params)
+            case "session.save" | "session.open" if params.keys() & {"path", "from"}:
+                return await self._ask_at_home(resident, method, params)
             case "session.open" | "subscribe":
                 return await self._prepare(resident, method, params)
             case "session.close":

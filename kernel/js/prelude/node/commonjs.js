@@ -1,6 +1,6 @@
 // `require`, and CommonJS modules for `import`. src/callbacks/imports.rs finds and compiles the files.
 
-import { Object, WeakMap, apply, keys, parseJson, toJson } from "../builtins.js";
+import { Object, WeakMap, apply, keys, parseJson, table, toJson } from "../builtins.js";
 import { load } from "../lazy.js";
 import { native } from "../native.js";
 import { wrongType } from "./errors.js";
@@ -16,6 +16,8 @@ const cache = Object.create(null);
 const names = new WeakMap();
 /** @type {Module[]} Those whose code is running, outermost first. */
 const running = [];
+/** What cells have required, by their specifiers. A save names these instead of copying them. */
+export const required = table();
 
 /** @param {string} name */
 const fileOf = (name) => name.replace(SUFFIX, "");
@@ -60,7 +62,11 @@ function resolve(importer, specifier) {
 
 /** @type {(importer: string, parent: Module) => any} */
 function requireFor(importer, parent) {
-  const require = (/** @type {string} */ specifier) => exportsOf(resolve(importer, specifier), parent);
+  const require = (/** @type {string} */ specifier) => {
+    const found = exportsOf(resolve(importer, specifier), parent);
+    if (parent === module) required.set(specifier, found);
+    return found;
+  };
   return Object.assign(require, {
     resolve(/** @type {string} */ specifier) {
       const file = fileOf(resolve(importer, specifier));

@@ -82,7 +82,7 @@ const INSTEAD = {
 
 export const builtinModules = keys(PRESENT);
 /** @type {Record<string, object>} */
-const made = Object.create(null);
+export const made = Object.create(null);
 
 /**
  * @param {string} name Without `node:`.

@@ -40,6 +40,7 @@ const NATIVES: &[(&str, Native)] = &[
     ("proxyHandler", proxy_handler),
     ("className", class_name),
     ("freshIterator", fresh_iterator),
+    ("captured", captured),
     ("lexicals", lexicals),
     ("frames", frames),
     ("setTimer", set_timer),
@@ -186,6 +187,23 @@ fn fresh_iterator(js: &mut Js<'_>, [iterator, part, ..]: [Value; ARITY]) -> Resu
         (Some((_, kind)), _) => Ok(Ok(Value::int(kind))),
         (None, _) => NOTHING,
     }
+}
+
+fn captured(js: &mut Js<'_>, [function, ..]: [Value; ARITY]) -> Result<Completion> {
+    let Some((is_strict, found)) = js.heap().captured(function) else {
+        return NOTHING;
+    };
+    let (answer, variables) = (js.new_object()?, js.new_object()?);
+    for (index, (address, name, value)) in found.into_iter().enumerate() {
+        let (entry, name, value) = (js.new_object()?, js.new_string(&name)?, js.duplicate(value));
+        js.define(entry, "id", Value::int(address as i32))?;
+        js.define(entry, "name", name)?;
+        js.define(entry, "value", value)?;
+        js.define(variables, &index.to_string(), entry)?;
+    }
+    js.define(answer, "isStrict", Value::bool(is_strict))?;
+    js.define(answer, "variables", variables)?;
+    Ok(Ok(answer))
 }
 
 fn lexicals(js: &mut Js<'_>, _: [Value; ARITY]) -> Result<Completion> {

@@ -48,13 +48,23 @@ const ITERATOR_KIND: u32 = 8;
 const ITERATOR_RECORD: u32 = 12;
 const FRAME_FUNCTION: u32 = 8;
 const FRAME_PC: u32 = 28;
+const BYTECODE_FLAGS: u32 = 8;
 const BYTECODE_START: u32 = 12;
 const BYTECODE_NAME: u32 = 20;
+const BYTECODE_CAPTURES: u32 = 28;
+/// In the high half.
+const BYTECODE_CAPTURE_COUNT: u32 = 40;
 const BYTECODE_FILE: u32 = 56;
 const BYTECODE_LINE: u32 = 60;
 const BYTECODE_COLUMN: u32 = 64;
 const BYTECODE_LINE_TABLE_LEN: u32 = 72;
 const BYTECODE_LINE_TABLE: u32 = 76;
+const FUNCTION_VARIABLES: u32 = 28;
+const CAPTURE_BYTES: u32 = 8;
+const CAPTURE_NAME: u32 = 4;
+const VARIABLE_VALUE: u32 = 12;
+/// Of a variable whose declaration has not run.
+const TAG_UNSET: i32 = 4;
 const STRING_CHARACTERS: u32 = 24;
 const MODULE_STATUS: u32 = 95;
 const MODULE_THREW: u32 = 168;
@@ -232,6 +242,24 @@ impl<'a> Heap<'a> {
         let data = self.data(iterator, &CLASSES_OF_COLLECTION_ITERATORS)?;
         let parts = (self.value(data, 0)?, self.word(data, ITERATOR_KIND)? as i32);
         (self.word(data, ITERATOR_RECORD)? == 0).then_some(parts)
+    }
+
+    /// Whether a function is strict, and each variable that it captured: its address, its name and
+    /// its borrowed value. `None` unless the function has bytecode.
+    pub fn captured(&self, function: Value) -> Option<(bool, Vec<(u32, String, Value)>)> {
+        let code = self.data(function, &CLASSES_WITH_BYTECODE)?;
+        let variable = |index: u32| {
+            let (captures, addresses) = (self.pointer(code, BYTECODE_CAPTURES))
+                .zip(self.pointer(function.address(), FUNCTION_VARIABLES))?;
+            let name = self.atom(self.word(captures, index * CAPTURE_BYTES + CAPTURE_NAME)?)?;
+            let address = self.pointer(addresses, index * 4)?;
+            let value = self.value(self.pointer(address, VARIABLE_VALUE)?, 0)?;
+            let set = Some(value).filter(|value| value.tag() != TAG_UNSET);
+            Some((address, name, set.unwrap_or(Value::UNDEFINED)))
+        };
+        let count = self.word(code, BYTECODE_CAPTURE_COUNT)? >> 16;
+        let is_strict = self.byte(code, BYTECODE_FLAGS)? & 1 == 1;
+        Some((is_strict, (0..count).filter_map(variable).collect()))
     }
 
     pub fn set_owner(&mut self, promise: Value, owner: Owner) {

@@ -72,6 +72,8 @@ class Shell:
         _cell_builtins.update(self._exchange.names())
         _cell_builtins["__magics__"] = _Lazy(self.magics)
         Finder(adapters.for_shell(self)).install()
+        self.first_path = sys.path.copy()
+        _cell_builtins["__saving__"] = _Lazy(self._saving)
 
     def run(
         self, run_id: str, code: str, bindings: str | None, prepare: Callable[[], None] | None
@@ -288,6 +290,12 @@ class Shell:
 
                 self._magics = Magics(self)
         return self._magics
+
+    def _saving(self) -> object:
+        with Pristine():
+            from .saving import Saving
+
+            return Saving(self)
 
 
 def _exit_code(error: BaseException) -> int | None:

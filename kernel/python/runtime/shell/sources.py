@@ -57,11 +57,14 @@ class Source:
             if defined is None:
                 defined = class_bodies(code)
             bodies = defined.get(name)
-            pin = _Pin(made, MethodType(_classes.pop, id(made)))
-            pin.source, pin.line = self, bodies[-1].co_firstlineno if bodies else None
-            _classes[id(made)] = pin
+            self.keep_for_class(made, bodies[-1].co_firstlineno if bodies else None)
             if bodies:
                 self.keep_for_classes(bodies[-1], members)
+
+    def keep_for_class(self, made: type, line: int | None) -> None:
+        pin = _Pin(made, MethodType(_classes.pop, id(made)))
+        pin.source, pin.line = self, line
+        _classes[id(made)] = pin
 
 
 class _Pin(ref):  # type: ignore[type-arg]

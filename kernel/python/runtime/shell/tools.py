@@ -39,6 +39,9 @@ class Tools:
         for name in names:
             namespace.setdefault(name, self._bare.setdefault(name, Tool(self, name, is_bare=True)))
 
+    def is_bare(self, name: str, value: object) -> bool:
+        return name in self._bare and self._bare[name] is value
+
     def about(self, name: str) -> dict[str, Any]:
         """The tool's entry in `tool_schema()`, with its schema's `properties`; or else nothing."""
         if name not in self._known:

@@ -6,6 +6,7 @@
 mod changes;
 mod entries;
 
+use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -96,6 +97,16 @@ impl Files {
     /// As [`Self::write`], but after what the file holds.
     pub fn append(&self, path: impl AsRef<Path>, bytes: &[u8]) -> Result<PathBuf, FileError> {
         self.at(path.as_ref(), |path| self.put(path, bytes, OFlags::APPEND))
+    }
+
+    /// The folder in which [`Self::write`] would put this file, made if need be, and its name there.
+    pub fn folder_for(&self, path: &Path) -> Result<(OwnedFd, OsString), FileError> {
+        self.at(path, |path| {
+            let real = self.follow(path)?.real;
+            self.allow_write(&real)?;
+            let (parent, name) = real.parent().zip(real.file_name()).ok_or(Errno::ISDIR)?;
+            Ok((self.make_folder(parent)?, name.into()))
+        })
     }
 
     pub fn metadata(&self, path: impl AsRef<Path>) -> Result<Metadata, FileError> {
