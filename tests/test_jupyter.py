@@ -316,3 +316,16 @@ def test_run_takes_notebooks_and_only_the_fences_asked_for(runs):
     assert cells(text, "--fences", "deno") == [("js", "1"), ("deno", "2")]
     refused = runs.text(text, "--fences", "absent")
     assert refused.code == 2 and 'unknown language "absent"' in refused.stderr
+
+
+def test_a_save_names_a_jupyter_kernel_and_holds_the_others(install, serve):
+    install("own", {"argv": IPYKERNEL, "language": "own"})
+    manager = serve()
+    Kernel(manager, "own").value("x = 1")
+    manager.js("let y = 2")
+    saved = manager.call("session.save", path="a.save")
+    assert saved["saved"] == [{"language": "js", "name": "y"}]
+    assert [(it["language"], it["name"]) for it in saved["skipped"]] == [("own", "*")]
+    opened = manager.call("session.open", session="b", **{"from": "a.save"})
+    assert opened["skipped"] == saved["skipped"]
+    assert manager.js("y", session="b")["value"] == "2"

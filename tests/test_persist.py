@@ -95,7 +95,7 @@ def test_forks_persist_by_their_own_names_and_as_an_undo_or_a_restore_left_them(
     def restart():
         cli.run("shutdown")
         cli.eval("0", "-s", "other")
-        return connect(state_dir)
+        return cli.connect()
 
     for session in "snapshot", "base":
         cli.eval(f"x = {session!r}", "--persist", "--undo-depth", "1", "-s", session)
