@@ -45,7 +45,8 @@ def rows() -> Iterator[Row]:
             return [seconds]
 
         def plain(protocol: int) -> Samples:
-            commands = ([sys.executable, "-c", it, path, str(protocol)] for it in (DUMP, LOAD))
+            words = str(path), str(protocol)
+            commands = ([sys.executable, "-c", it, *words] for it in (DUMP, LOAD))
             seconds = sum(float(subprocess.check_output(command)) for command in commands)
             path.unlink()
             return [seconds]

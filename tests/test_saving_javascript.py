@@ -18,6 +18,7 @@ bytes[4] = 7; bytes[(4 << 20) - 1] = 9;
 const kinds = [new Map([[shared, new Set([pair])]]), new Date(5), /a/gi, Math.max];
 kinds.push(new URL('https://example.com/a'));
 let rate = 2;
+const later = async () => [(await import('./lib.mjs')).twice(4), import.meta.dirname];
 function scaled(x) { return x * rate }
 function Old() { this.made = true }
 Old.prototype.hello = function () { return 'hello' };
@@ -53,7 +54,7 @@ CHECKS = [
     "[add(), adder(5)(), count()]",
     "[squares[0].name(), squares[0].area, squares[0].bound(), squares[0].late()]",
     "[new Square(2).name(), Shape.made, Shape.unit, new Secret().n, Square.name]",
-    "squares[0] instanceof Shape",
+    "[squares[0] instanceof Shape, await later()]",
     "[oops instanceof Oops, oops.message, oops.cause === shared, String(oops)]",
     "[twice(2), hammer instanceof Tool, lib.Tool === Tool, typeof globalThis.plain]",
     "try { shared = 0 } catch (error) { error.name }",

@@ -72,8 +72,11 @@ function save(request) {
   sendData(report);
 }
 
-/** @param {string} request */
-async function load(request) {
+/**
+ * @param {string} request
+ * @param {(source: string) => Promise<object>} importAsCell
+ */
+async function load(request, importAsCell) {
   const reader = new Reader();
   /** @type {[name: string, scope: string, reference: any][]} */
   const variables = [];
@@ -84,7 +87,7 @@ async function load(request) {
       else reader.add(entry[0], entry[1]);
     }
   }
-  await reader.importModules(variables.filter((it) => it[1] === "import").map((it) => it[2][0]));
+  await reader.importModules(variables.filter((it) => it[1] === "import").map((it) => it[2][0]), importAsCell);
 
   // Making a class runs its static parts, which may use a variable whose turn has not come.
   const early = variables.filter(([name, scope]) => scope !== "import" && !hasOwn(global, name));

@@ -25,11 +25,14 @@ export class Reader {
     this.#records[number] = record;
   }
 
-  /** @param {string[]} sources Those that variables import. Landmarks add theirs. */
-  async importModules(sources) {
+  /**
+   * @param {string[]} sources Those that variables import. Landmarks add theirs.
+   * @param {(source: string) => Promise<object>} importAsCell
+   */
+  async importModules(sources, importAsCell) {
     const starts = this.#records.filter((record) => record[0] === "landmark").map((record) => record[1][0]);
     for (const source of new Set([...sources, ...starts.filter((start) => typeof start === "string")])) {
-      this.#modules.set(source, await import(source).then((module) => ({ module }), (error) => ({ error })));
+      this.#modules.set(source, await importAsCell(source).then((module) => ({ module }), (error) => ({ error })));
     }
   }
 

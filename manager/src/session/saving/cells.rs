@@ -91,12 +91,15 @@ impl SessionCore {
         patience: Duration,
     ) -> Result<Report, Failure> {
         // A JSON string is a literal in both of these languages.
-        let call = format!("__saving__.{deed}({})", Value::from(asked.to_string()));
+        let text = Value::from(asked.to_string());
         let code = match (language, deed) {
             (Language::Bash, "save") => include_str!("save.bash").into(),
             (Language::Bash, _) => include_str!("load.bash").into(),
-            (Language::JavaScript, _) => format!("await {call}"),
-            _ => call,
+            // An import in the prelude would not look where a cell's does.
+            (Language::JavaScript, _) => {
+                format!("await __saving__.{deed}({text}, (source) => import(source))")
+            }
+            _ => format!("__saving__.{deed}({text})"),
         };
         let tools = self.tools().list(&self.services.tools());
         let (mut request, sink) = hidden_cell::request(deed, language, code, tools);
