@@ -14,12 +14,13 @@ need python3 "Install Python; on Debian, apt-get install python3 python3-venv."
 # shellcheck disable=SC2034
 tools=$(realpath -m "${CARGO_TARGET_DIR:-target}")/tools
 
+# make_venv FOLDER REQUIREMENTS [PIP OPTION...]
 make_venv() {
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         { echo "The tests and benchmarks need python3 to be 3.11 or newer." >&2; exit 1; }
     [ -x "$1/bin/pip" ] || python3 -m venv "$1" ||
         { echo "Cannot make a venv; on Debian, apt-get install python3-venv." >&2; exit 1; }
-    "$1/bin/pip" install --quiet --requirement "$2"
+    "$1/bin/pip" install --quiet --requirement "${@:2}"
 }
 
 # make_conda_env FOLDER PACKAGE...: does nothing if FOLDER already holds just these packages.
@@ -38,4 +39,28 @@ install_jupyter_kernels() {
     [ -d "$prefix/share/jupyter/kernels/deno" ] ||
         env -i XDG_DATA_HOME="$prefix/share" HOME="$prefix/var" DENO_NO_UPDATE_CHECK=1 \
             "$prefix/bin/deno" jupyter --quiet --install
+}
+
+install_test_packages() {
+    make_venv .venv tests/requirements.txt
+    [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund
+    if command -v micromamba >/dev/null; then
+        install_jupyter_kernels
+    else
+        echo "micromamba is missing. It installs R and Deno, so the tests of Jupyter kernels will fail." >&2
+    fi
+}
+
+# The tests import little of these, so compiling it all would take longer than they do.
+install_frameworks() {
+    make_venv .venv-frameworks tests/frameworks/requirements.txt --no-compile
+}
+
+# The oldest and newest CPython. Their paths are added to the array `pythons`.
+install_other_pythons() {
+    local version packages=(python-gil ipython matplotlib-base numpy pandas pip pytest)
+    for version in 3.10 3.14; do
+        make_conda_env "$tools/python-$version" "python=$version" "${packages[@]}"
+        pythons+=("$tools/python-$version/bin/python$version")
+    done
 }

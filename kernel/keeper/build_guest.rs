@@ -48,7 +48,12 @@ fn build_guest(out: &Path, products: &[&str]) -> io::Result<()> {
         ));
     }
     // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. Above PROFILE, check and build share the work.
-    let folder = out.ancestors().nth(4).unwrap_or(out).join("guests");
+    // Cargo would take a library that clippy has not seen for a linted one, so those lie apart.
+    let name = match variable("RUSTC_WORKSPACE_WRAPPER").is_empty() {
+        true => "guests",
+        false => "linted-guests",
+    };
+    let folder = out.ancestors().nth(4).unwrap_or(out).join(name);
     let profile = variable("PROFILE");
 
     let mut cargo = Command::new(variable("CARGO"));
@@ -87,16 +92,14 @@ fn build_guest(out: &Path, products: &[&str]) -> io::Result<()> {
     Ok(())
 }
 
-/// What clippy, maturin or the outer cargo set for the outer build alone.
+/// What maturin or the outer cargo set for the outer build alone. Clippy is left to lint the guest.
 fn is_for_outer_build(name: &OsStr) -> bool {
     const PREFIXES: &[&str] = &[
         "CARGO_CFG_",
         "CARGO_ENCODED_RUSTFLAGS",
         "CARGO_FEATURE_",
-        "CLIPPY_",
         "PYO3_",
         "RUSTC_BOOTSTRAP",
-        "RUSTC_WORKSPACE_WRAPPER",
         "RUSTFLAGS",
     ];
     let name = name.to_string_lossy();
