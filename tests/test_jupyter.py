@@ -50,10 +50,7 @@ class Kernel:
         return cell.get("value")
 
     def refusal(self):
-        with pytest.raises(Refusal) as refused:
-            self.run("1")
-        assert refused.value.kind == "unavailable"
-        return str(refused.value)
+        return unavailable(self.run, "1")
 
     def begin(self, code, **params):
         """Returns the detached cell once it has printed `ready`."""
@@ -68,6 +65,13 @@ class Kernel:
         cell = self.begin(code, stdin=True)
         self.manager.call("send", cellId=cell["runId"], text=text)
         return self.manager.call("wait", cellId=cell["runId"])
+
+
+def unavailable(call, *arguments, **params):
+    with pytest.raises(Refusal) as refused:
+        call(*arguments, **params)
+    assert refused.value.kind == "unavailable"
+    return str(refused.value)
 
 
 def names_under(manager):
@@ -189,6 +193,30 @@ def test_a_kernel_that_ignores_the_interrupt_or_dies_is_lost(manager):
     assert "SIGSEGV" in cell["error"]["message"]
 
 
+def test_copies_are_refused_and_cells_run_as_usual(manager):
+    manager.open(undoDepth=1)
+    r, why = Kernel(manager, "r"), "Jupyter kernels have no checkpoints"
+    assert r.run("x <- 1; x", scratch=True)["value"] == "[1] 1"
+    assert [r.value(it) for it in ["exists('x')", "x <- 6", "x * 7"]] == [
+        "[1] FALSE",
+        None,
+        "[1] 42",
+    ]
+    assert why in unavailable(manager.call, "undo", language="r")
+    assert why in unavailable(r.run, "x <- 0", scratch=True)
+    assert why in unavailable(manager.call, "session.fork", **{"as": "fork"})
+    assert [it["session"] for it in manager.call("session.list")["sessions"]] == ["default"]
+    assert r.value("x") == "[1] 6"
+
+
+def test_a_fork_and_its_original_start_their_own_kernels_at_once(manager):
+    manager.call("session.fork", **{"as": "fork"})
+    code = "import ipykernel; open(ipykernel.get_connection_file()).read()"
+    params = {"language": "python3", "code": code, "timeout": PATIENCE - 10}
+    runs = [manager.start("run", session=it, **params) for it in ["default", "fork"]]
+    assert len({run.result(PATIENCE)["value"] for run in runs}) == 2
+
+
 def test_too_many_processes_cost_only_the_cell(manager):
     manager.open(maxProcesses=12)
     r = Kernel(manager, "r")
@@ -288,7 +316,8 @@ def test_info_mcp_and_doctor_list_what_is_installed(serve, agent, cli, install):
     (tool,) = model.call("tools/list")["tools"]
     assert tool["inputSchema"]["properties"]["language"]["enum"] == listed
     assert "deno (for heavy JavaScript)" in tool["description"] and len(tool["description"]) < 2048
-    assert model.eval(language="deno", code="6 * 7").value.startswith("42\n")
+    assert not model.eval(language="deno", code="const n = 6")["isError"]
+    assert model.eval(language="deno", code="n * 7").value == "42"
 
     checks = {check["name"]: check for check in cli.json("doctor")["checks"]}
     assert (checks["ir"]["result"], checks["broken"]["result"]) == ("ok", "warning")

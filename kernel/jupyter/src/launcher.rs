@@ -50,6 +50,7 @@ impl JupyterLauncher {
         let executable = find_program(&argv.next().unwrap_or_default(), folder)?;
         let mut start = Start {
             name: name.to_string(),
+            folder: format!(".kernel-{name}-{}", spec.home),
             arguments: argv.collect(),
             interrupts_by_message: kernelspec.interrupts_by("message"),
         };

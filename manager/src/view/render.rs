@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use cellkeep_kernel::{CellError, Display, KernelState, Variable};
+use cellkeep_kernel::{CellError, Display, KernelState, Language, Variable};
 
 use super::cell::{Cause, Cell, CellState};
 use crate::screen;
@@ -74,6 +74,8 @@ impl Part {
             Self::NoCheckpoint => {
                 let label = match cell.kernel_state {
                     None => "It has no checkpoint, so a kill would lose all variables:",
+                    // A Jupyter kernel never has one, so every reply would repeat this.
+                    Some(_) if matches!(cell.language, Language::Added { .. }) => return None,
                     Some(KernelState::Kept) => "While this lasts, a crash loses all variables:",
                     Some(_) => return None,
                 };

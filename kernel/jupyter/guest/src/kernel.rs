@@ -59,7 +59,7 @@ struct Cell {
 }
 
 enum Event {
-    Message(Message),
+    Message(Box<Message>),
     Signal(i32),
 }
 
@@ -117,7 +117,7 @@ impl Kernel {
         }
         let mut cell = Cell::default();
         while SignalSet::all().take_pending() {}
-        self.jupyter.runner.ending().map(end_like);
+        self.jupyter.runner.follow_if_ended();
         self.progress.begin(number);
         if self.progress.stopped.load(SeqCst) < number {
             let content = json!({
@@ -194,7 +194,7 @@ impl Kernel {
             };
             match event {
                 Ok(Event::Message(message)) if message.answers(&cell.request) => {
-                    self.hear(cell, message);
+                    self.hear(cell, *message);
                     heard_at = Instant::now();
                 }
                 Ok(Event::Message(message)) => self.print_stray(&message),
@@ -287,7 +287,7 @@ impl Kernel {
                     }
                 }
                 message = client.receive() => {
-                    return message.map(Event::Message).map_err(|error| error.to_string());
+                    return Ok(Event::Message(message.map_err(|error| error.to_string())?.into()));
                 }
                 () = runner.readable() => runner.read(Stream::write),
             }
@@ -314,7 +314,7 @@ impl Kernel {
                 _ => _ = ending.map(end_like),
             }
         }
-        self.jupyter.runner.ending().map(end_like);
+        self.jupyter.runner.follow_if_ended();
         Err(io::Error::other(format!(
             "[cellkeep: the Jupyter kernel is out of reach: {why}]"
         )))

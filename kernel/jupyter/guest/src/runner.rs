@@ -62,6 +62,13 @@ impl Runner {
         self.process.try_wait().ok().flatten()
     }
 
+    /// Ends this process too, if the kernel has ended.
+    pub fn follow_if_ended(&mut self) {
+        if let Some(ending) = self.ending() {
+            end_like(ending);
+        }
+    }
+
     pub fn note_ready(&mut self) {
         self.own_parts = family().map(|process| process.pid).collect();
     }

@@ -8,6 +8,8 @@ pub const VARIABLE: &str = "CELLKEEP_JUPYTER";
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub name: String,
+    /// For its sockets, within the temporary folder, which a session shares with its forks.
+    pub folder: String,
     /// They follow the program's name, and `{connection_file}` is still to be filled in.
     pub arguments: Vec<String>,
     pub interrupts_by_message: bool,

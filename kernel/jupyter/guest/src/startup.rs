@@ -69,7 +69,7 @@ async fn attempt(
     library: &OwnedFd,
     transport: Transport,
 ) -> Result<Started, Failure> {
-    let folder = setup.scratch.join(format!(".kernel-{}", start.name));
+    let folder = setup.scratch.join(&start.folder);
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir(&folder)?;
     env::set_current_dir(&folder)?;

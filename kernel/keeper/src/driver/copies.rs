@@ -92,7 +92,7 @@ fn own_files(spec: &KernelSpec) -> Option<PathBuf> {
 impl Driver {
     pub(super) fn copy(&mut self, reply: CopyReply) {
         let refusal = match (&self.phase, &self.cell.no_checkpoint) {
-            _ if self.dialect.for_copy().is_none() => "this kind of kernel cannot be copied".into(),
+            _ if self.dialect.for_copy().is_none() => "Jupyter kernels have no checkpoints".into(),
             (Phase::Gone(why), _) => format!("the kernel {why}"),
             (Phase::Asleep, _) => return self.order_copy(self.cell.number, reply),
             _ if self.cell.sink.is_none() => {
