@@ -215,7 +215,8 @@ def test_the_last_to_close_leaves_nothing(manager, state_dir, level):
         for session in family:
             session.close()
 
-    # The first kernel starts what all later ones share.
+    # The first two kernels start what all later ones share.
+    live_and_close()
     live_and_close()
     before = traces()
     live_and_close()

@@ -109,7 +109,7 @@ def test_a_host_that_cannot_do_it_says_so(manager):
 
 
 @pytest.mark.parametrize("sandbox", ["strict"])
-def test_what_it_installs_is_its_own(installing):
+def test_what_it_installs_is_its_own(installing, index):
     base = Handle(installing())
     base.ok("1")
     fork = base.fork(files="own")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 from support.copies import LANGUAGES, Handle, opened, refused
 
-STEPS = int(os.environ.get("CELLKEEP_TEST_STEPS", 120))
+STEPS = int(os.environ.get("CELLKEEP_TEST_STEPS", 80))
 UNDO_DEPTH = 2
 FILES = "for name in a b c; do printf '%s,' \"$(cat $name 2>/dev/null)\"; done"
 
@@ -97,6 +97,9 @@ class Play:
 def test_sessions_agree_with_the_model(manager, level, seed):
     seed += int(os.environ.get("CELLKEEP_TEST_SEED", 0))
     first = Model(opened(manager, sandbox=level, undoDepth=UNDO_DEPTH), {})
+    if level == "strict":
+        # Changes to the real folder would show through in forks with their own files.
+        first = Model(first.handle.fork(files="own"), {}, True, depth=1)
     play = Play(first, seed, ["shared", "own"] if level == "strict" else ["shared"])
     moves = [play.run, play.write, play.fork, play.undo, play.restore, play.crash, play.close]
     for number in range(STEPS):

@@ -508,6 +508,8 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         self.freezer = None;
         self.ward.close();
+        // The keeper's first thread holds the first ward's socket too.
+        let _ = rustix::net::shutdown(&self.manager.socket, rustix::net::Shutdown::Both);
         // SAFETY: nothing else holds this ward's page.
         unsafe { Progress::unmap(self.progress) };
     }
