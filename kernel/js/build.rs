@@ -41,13 +41,19 @@ const NODE_MODULES: Package = Package {
     offline_variable: "JSPM_CORE_TARBALL",
 };
 const NODE_FILES: &str = "assert buffer diagnostics_channel events path punycode querystring \
-    stream string_decoder url util \
+    stream string_decoder url util zlib \
     chunk-BlJi4mNy chunk-CcCWfKp1 chunk-CkFCi-G1 chunk-DtcTpLWz chunk-DtuTasat";
-/// The file from which those modules take `process`, and what stands in its place.
-const PROCESS_FILE: (&str, &str) = (
-    "chunk-DEMDiNwt.js",
-    "export { default as p } from '../node/process.js'",
-);
+/// The other files that those import, with the name of the export and the prelude's module that
+/// gives it. Besides `process`, they are older copies of modules, which only zlib uses.
+const REPLACED_FILES: [(&str, &str, &str); 4] = [
+    ("chunk-DEMDiNwt", "p", "process"),
+    ("chunk-B6-G-Ftj", "e", "stream"),
+    ("chunk-CjPlbOtt", "e", "assert"),
+    ("chunk-D3uu3VYh", "X", "util"),
+];
+/// What only the older copies need.
+const EMPTIED_FILES: &str =
+    "chunk-CbQqNoLO chunk-DtDiafJB chunk-tHuMsdT0 chunk-B738Er4n chunk-b0rmRow7";
 /// The globals that the libraries name, which a cell may have hidden by the time one is loaded.
 const LIBRARY_SCOPE: &str = "AbortController, Array, ArrayBuffer, BigInt, Boolean, DataView, Date, \
     Error, Function, JSON, Map, Math, Number, Object, Promise, RangeError, Reflect, RegExp, Set, \
@@ -116,9 +122,13 @@ fn libraries(out: &Path) -> Result<Vec<(String, Vec<u8>)>> {
     let streams = &unpack(&fetch(&STREAMS, out)?)?["package/dist/ponyfill.mjs"];
     let mut modules = vec![
         ("scope.js".to_owned(), scope.into()),
-        (PROCESS_FILE.0.to_owned(), PROCESS_FILE.1.into()),
         ("web-streams.js".to_owned(), scoped(streams)),
     ];
+    for (name, export, module) in REPLACED_FILES {
+        let source = format!("export {{ default as {export} }} from '../node/{module}.js'");
+        modules.push((format!("{name}.js"), source.into()));
+    }
+    modules.extend((EMPTIED_FILES.split(' ')).map(|name| (format!("{name}.js"), Vec::new())));
     let files = unpack(&fetch(&NODE_MODULES, out)?)?;
     for name in NODE_FILES.split(' ') {
         let source = &files[&format!("package/nodelibs/browser/{name}.js")];

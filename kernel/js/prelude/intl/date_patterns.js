@@ -36,20 +36,21 @@ function unadjustedPattern(locale, options) {
   const { year, month, day, weekday, hour, minute, second, fractionalSecondDigits } = options;
   const date = `${year ? "Y" : ""}${month ? "M" : ""}${day ? "D" : ""}${weekday ? "E" : ""}`;
   if (!/^(?:Y?MD|D)?E?$|^Y?M?$/.test(date)) throw unsupported("A date with a gap among its year, month, day and weekday");
-  const time = second || fractionalSecondDigits ? "second" : minute ? "minute" : hour && "hour";
+  // A zone is joined to a date as a time would be, so it gets one that is then taken out.
+  const time = second || fractionalSecondDigits ? "second" : minute ? "minute" : hour ? "hour" : options.timeZoneName && "minute";
   const length = month === "long" ? "long" : WIDTHS[month] >= 3 ? "medium" : "short";
   /** @type {(changes: Options) => string} */
   const variant = (changes) => basePattern(locale, { date, length, hasFullYear: true, ...changes }, options);
   let dateOnly = date && variant({});
   // Some locales name the month only in their long style.
   if (length === "medium" && !/MMM|LLL/.test(dateOnly)) dateOnly = variant({ length: "long" });
-  if (!time && !options.timeZoneName) return dateOnly;
+  if (!time) return dateOnly;
   // ICU4X joins a time only to a day, so the date that was asked for then takes that one's place.
   const withDay = /^Y?M?$/.test(date) ? date && "YMD" : date;
   let pattern = variant({ date: withDay, time, hasZone: !!options.timeZoneName });
   if (date) pattern = pattern.replace(variant({ date: withDay }), () => dateOnly);
-  if (time && !hour) pattern = pattern.replace(/'[^']*'|[hHK]+[^a-zA-Z']*|\s*[aB]+\s*/g, (part) => (part[0] === "'" ? part : ""));
-  if (time === "second" && !hour && !minute) pattern = pattern.replace(/m+[^a-zA-Z']*/, "");
+  if (!hour) pattern = pattern.replace(/'[^']*'|[hHK]+[^a-zA-Z']*|\s*[aB]+\s*/g, (part) => (part[0] === "'" ? part : ""));
+  if (!hour && !minute) pattern = pattern.replace(/m+[^a-zA-Z']*/, "");
   return pattern;
 }
 

@@ -7,7 +7,7 @@ import { wrongType } from "./errors.js";
 const library = load("library/buffer.js").default;
 export const { Buffer } = library;
 const { byteLength, from, isEncoding } = Buffer;
-const { toString } = Buffer.prototype;
+const { toString, write } = Buffer.prototype;
 /** @type {any} */
 const { fromBase64, fromHex } = Uint8Array;
 const encoder = new TextEncoder();
@@ -88,6 +88,11 @@ Object.assign(Buffer.prototype, {
       default:
         return apply(toString, part, [encoding]);
     }
+  },
+  /** @param {unknown[]} args */
+  write(...args) {
+    // The library reads both alphabets, but knows only one name.
+    return apply(write, this, args.map((arg, index) => (index > 0 && named(arg) === "base64url" ? "base64" : arg)));
   },
   /** @this {any} */
   [customInspect]() {

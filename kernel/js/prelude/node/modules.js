@@ -17,7 +17,7 @@ const PRESENT = {
   constants: () => ({ ...builtin("fs").constants }),
   crypto: from("node/crypto.js"),
   diagnostics_channel: from("library/diagnostics_channel.js"),
-  events: from("library/events.js"),
+  events: from("node/events.js"),
   fs: from("node/fs/callbacks.js"),
   "fs/promises": from("node/fs/promises.js"),
   module: from("node/commonjs.js", "Module"),
@@ -41,6 +41,7 @@ const PRESENT = {
   url: from("node/url.js"),
   util: from("node/util.js"),
   "util/types": () => builtin("util").types,
+  zlib: from("node/zlib.js"),
 };
 
 const WEB = "Agent ClientRequest IncomingMessage Server ServerResponse createServer get request";
@@ -68,8 +69,7 @@ generateKeyPair generateKeyPairSync hkdf hkdfSync pbkdf2 pbkdf2Sync privateDecry
   v8: "deserialize getHeapStatistics serialize",
   vm: "Script createContext runInContext runInNewContext runInThisContext",
   worker_threads: "MessageChannel MessagePort Worker",
-  zlib: `brotliCompressSync brotliDecompressSync createBrotliDecompress createDeflate createGunzip createGzip createInflate \
-deflate deflateRaw deflateRawSync deflateSync gunzip gunzipSync gzip gzipSync inflate inflateRaw inflateRawSync inflateSync`,
+  zlib: "brotliCompress brotliCompressSync brotliDecompress brotliDecompressSync crc32 createBrotliCompress createBrotliDecompress",
 };
 
 /** @type {Record<string, string | undefined>} */
@@ -77,7 +77,6 @@ const INSTEAD = {
   crypto: "crypto.subtle has ciphers, signatures and key derivation. ",
   http: "For requests, use fetch. ",
   https: "For requests, use fetch. ",
-  zlib: "The packages fflate and pako work. ",
 };
 
 export const builtinModules = keys(PRESENT);

@@ -194,9 +194,10 @@ impl Number {
         value: &Decimal,
     ) -> Result<Option<(&'static str, String)>> {
         if self.style == "percent" {
-            let display = match value.sign() {
-                Sign::Positive => Display::ExplicitSign,
-                _ => Display::Standard,
+            // The formatter adds the plus to a value that has one already.
+            let (display, value) = match value.sign() {
+                Sign::Positive => (Display::ExplicitSign, &value.clone().with_sign(Sign::None)),
+                _ => (Display::Standard, value),
             };
             let formatter = PercentFormatter::try_new(locale.into(), display.into())?;
             return Ok(Some(("percentSign", formatter.format(value).to_string())));
