@@ -7,6 +7,7 @@ import shutil
 
 import cellkeep
 import pytest
+from hosts.fixtures import PYTHONS
 from support.agents import GATED, ROOT
 from support.client import PATIENCE, Refusal, eventually
 from support.saves import carry_over, load, reasons, run
@@ -40,11 +41,16 @@ def test_a_save_waits_for_no_cell_and_holds_the_state_from_before_it(manager, se
     assert (run(other, "js", "x"), run(other, "bash", "echo $x")) == ("2", "3\n")
 
 
-def test_the_sample_of_format_1_opens(manager):
-    assert reasons(load(manager, SAMPLE)).keys() == {"steps"}
+@pytest.mark.parametrize("python", PYTHONS)
+def test_the_sample_of_format_1_opens(serve, python):
+    manager = serve("--python", python)
+    missing = reasons(load(manager, SAMPLE))
     check = "total(basket), basket[0] is favourite, favourite.size, list(Size), json.dumps(tally())"
     expected = "(7, True, <Size.LARGE: 2>, [<Size.SMALL: 1>, <Size.LARGE: 2>], '2')"
-    assert run(manager, "py", check, "loaded") == expected
+    if run(manager, "py", "import sys; sys.version_info[1]", "loaded") == "11":
+        assert missing.keys() == {"steps"} and run(manager, "py", check, "loaded") == expected
+    else:
+        assert "3.11" in missing["total"] and run(manager, "py", "json.dumps(1)", "loaded") == "'1'"
     check = "[next(), pets.get('rex').speak(), pets.get('rex') instanceof Dog, bytes[2]]"
     assert run(manager, "js", check, "loaded") == "[ 2, 'rex: woof', true, 3 ]"
     assert run(manager, "bash", 'greet "${words[1]}"', "loaded") == "hello, b c\n"
@@ -176,6 +182,7 @@ def test_a_fork_of_a_load_that_fails_is_refused(manager, workspace):
     assert "did not load" in str(refusal(forking.result, PATIENCE))
 
 
+@pytest.mark.namespaces
 def test_the_deepest_fork_is_saved_among_its_own_files_and_loads_as_a_new_root(manager, workspace):
     run(manager, "py", "x = 1", "0")
     for depth in range(12):

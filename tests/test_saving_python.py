@@ -1,5 +1,7 @@
 """What a save carries of a Python kernel. The kernel that was saved is the oracle."""
 
+import pytest
+from hosts.fixtures import PYTHONS
 from support.saves import carry_over, load, reasons, run
 
 DEFINITIONS = """
@@ -85,8 +87,9 @@ CHECKS = [
 ]
 
 
-def test_definitions_imports_and_sharing_carry_over(manager):
-    carry_over(manager, "py", [DEFINITIONS], CHECKS)
+@pytest.mark.parametrize("python", PYTHONS)
+def test_definitions_imports_and_sharing_carry_over(serve, python):
+    carry_over(serve("--python", python), "py", [DEFINITIONS], CHECKS)
 
 
 def test_what_cannot_be_saved_is_named_and_the_rest_is_saved(manager):
