@@ -20,6 +20,7 @@ mod registry;
 mod remove_tree;
 mod reports;
 mod run;
+mod save_report;
 mod screen;
 mod session;
 mod settings;
@@ -44,8 +45,8 @@ pub use reports::{
     Undone,
 };
 pub use run::Run;
+pub use save_report::{SaveReport, SavedVariable, SkippedVariable};
 pub use screen::screen;
-pub use session::{SaveReport, SavedVariable, SkippedVariable};
 pub use settings::{
     CopyFiles, FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings,
     Streams, variable_for,

@@ -24,6 +24,7 @@ mod history;
 mod home;
 mod installs;
 mod network;
+mod save_state;
 mod saving;
 mod scratch;
 mod setup;
@@ -31,7 +32,6 @@ mod setup;
 pub(crate) use copies::{Inheritance, nothing_to_undo};
 pub(crate) use history::{Dormant, History};
 pub(crate) use home::{Home, Resident};
-pub use saving::{SaveReport, SavedVariable, SkippedVariable};
 pub(crate) use scratch::Scratch;
 
 pub(crate) struct SessionCore {
@@ -52,7 +52,7 @@ pub(crate) struct SessionCore {
     kernel_slots: BTreeMap<Language, KernelSlot>,
     cells: Mutex<Cells>,
     drivers: TaskTracker,
-    saves: saving::Saves,
+    saves: save_state::Saves,
 }
 
 struct Cells {
@@ -123,7 +123,7 @@ impl SessionCore {
             kernel_slots,
             cells: Mutex::new(cells),
             drivers: TaskTracker::new(),
-            saves: saving::Saves::default(),
+            saves: save_state::Saves::default(),
         });
         resident.session.get_or_init(|| Arc::downgrade(&session));
         session

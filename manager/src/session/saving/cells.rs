@@ -38,10 +38,6 @@ impl From<String> for Failure {
     }
 }
 
-pub(super) fn can_be_saved(language: Language) -> bool {
-    [Language::Python, Language::JavaScript, Language::Bash].contains(&language)
-}
-
 impl SessionCore {
     /// Has a kernel append its part to the file at `path`.
     pub(super) async fn write_part(

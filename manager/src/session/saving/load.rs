@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use cellkeep_kernel::{Kernel, Language};
 
-use super::cells::{Failure, Report, can_be_saved};
+use super::cells::{Failure, Report};
 use super::format::{self, Index, Part};
 use super::places::{self, Draft};
-use super::{ALL_NAMES, SkippedVariable, clause};
+use super::{ALL_NAMES, clause};
 use crate::cell::Host;
 use crate::session::SessionCore;
-use crate::{Error, ErrorKind, Result};
+use crate::session::save_state::can_be_saved;
+use crate::{Error, ErrorKind, Result, SkippedVariable};
 
 /// A save that has passed its checks.
 pub(super) struct Save {

@@ -1,31 +1,28 @@
 //! The `persist` setting: each kernel is saved in the background, to a file of its own, and loaded
 //! when its session opens again.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cellkeep_kernel::{Kernel, Language};
 use futures::future::{join, join_all};
-use parking_lot::Mutex;
 use rustix::fs::{AtFlags, unlinkat};
 use time::OffsetDateTime;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::cells::can_be_saved;
+use super::clause;
 use super::load::Save;
 use super::places::{Handover, Target, failed};
-use super::{SkippedVariable, clause};
 use crate::cell::{Host, Reservation};
 use crate::session::SessionCore;
-use crate::{Result, folders, wording};
+use crate::session::save_state::{Change, can_be_saved};
+use crate::{Result, SkippedVariable, folders, wording};
 
 /// From a change to its save, at least.
 const DELAY: Duration = Duration::from_secs(1);
@@ -35,50 +32,7 @@ const REST: u32 = 4;
 const LAST_SAVE: Duration = Duration::from_secs(25);
 const NAMED_LOSSES: usize = 10;
 
-#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-enum Change {
-    /// If the kernel is lost, its last save stays until a cell runs in the next.
-    Variables,
-    /// A restore has left the session without the kernel, so its save goes too.
-    GivenUp,
-}
-
-#[derive(Default)]
-pub(super) struct Changes {
-    unsaved: Mutex<BTreeMap<Language, Change>>,
-    noted: Notify,
-    has_idled_out: AtomicBool,
-}
-
 impl SessionCore {
-    /// Says that a kernel's variables may have changed.
-    pub(crate) fn note_change(&self, language: Language) {
-        self.note(language, Change::Variables);
-    }
-
-    /// Says that an undo or a restore has put a copy, or nothing, in a kernel's place.
-    pub(crate) fn note_exchange(&self, language: Language) {
-        match self.kernel_slot(language).is_taken() {
-            true => self.note(language, Change::Variables),
-            false => self.note(language, Change::GivenUp),
-        }
-    }
-
-    fn note(&self, language: Language, change: Change) {
-        if self.settings.persist && can_be_saved(language) {
-            let changes = &self.saves.changes;
-            let mut unsaved = changes.unsaved.lock();
-            let noted = unsaved.entry(language).or_insert(change);
-            *noted = change.max(*noted);
-            changes.noted.notify_one();
-        }
-    }
-
-    /// Says that the session is about to close, and may well open again.
-    pub(crate) fn note_idle_close(&self) {
-        (self.saves.changes.has_idled_out).store(true, Ordering::Relaxed);
-    }
-
     /// Starts to load and to save. `earlier` tells when this name's last sessions have closed.
     pub(crate) fn persist(self: &Arc<Self>, earlier: Vec<CancellationToken>) {
         if !self.settings.persist {

@@ -7,14 +7,15 @@ use cellkeep_kernel::{Copied, KILL_PATIENCE, Kernel, Language};
 use futures::future::join_all;
 use futures::{FutureExt, TryFutureExt};
 
-use super::cells::{Failure, Report, can_be_saved};
+use super::cells::{Failure, Report};
 use super::format::{self, FIRST_LINE, Index, Part};
 use super::places::{Draft, Handover, Target, failed};
-use super::{ALL_NAMES, SaveReport, SavedVariable, SkippedVariable, clause};
+use super::{ALL_NAMES, clause};
 use crate::cell::{Copying, Host};
 use crate::limits::{FATAL_VARIABLES, ID_BYTES};
+use crate::session::save_state::can_be_saved;
 use crate::session::{Scratch, SessionCore};
-use crate::{Error, Result, events, wording};
+use crate::{Error, Result, SaveReport, SavedVariable, SkippedVariable, events, wording};
 
 impl SessionCore {
     /// Saves the kernels as they are after their last settled cells, now.
