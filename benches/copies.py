@@ -3,7 +3,7 @@
 import itertools
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import wire
@@ -45,7 +45,7 @@ def rows() -> Iterator[Row]:
             manager.add("py", name := fork(files))
             manager.call("session.close", session=name)
 
-        works = {
+        works: dict[str, tuple[Callable[[], object], int]] = {
             "A scratch cell": (partial(manager.run, "py", "1+1", scratch=True), 2),
             "Fork, one cell, close": (partial(episode, "shared"), 4),
             f"The same with its own files, among {FILES:,}": (partial(episode, "own"), 6),

@@ -166,7 +166,7 @@ def test_what_cannot_be_copied_is_refused_with_the_reason(manager):
     assert base.fork().get() == 1
     refused("sessionConflict", "is open", base.call, "session.fork", **{"as": base.name})
     refused("invalid", "no relative", base.restore, opened(manager))
-    refused("unknownSession", "", base.restore, Handle(manager))
+    refused("unknownSession", "copy", base.restore, Handle(manager))
     refused("invalid", "scratch", base.run, "1", files="own")
     refused("invalid", "reset", base.run, "1", scratch=True, reset=True)
     base.hang()

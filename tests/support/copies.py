@@ -31,7 +31,7 @@ NAMES = itertools.count()
 
 class Handle:
     def __init__(self, manager, name=None, language="py"):
-        self.manager, self.name, self.language = manager, name or f"s{next(NAMES)}", language
+        self.manager, self.name, self.language = manager, name or f"copy{next(NAMES)}", language
         self.words, self.note = LANGUAGES[language], None
 
     def call(self, method, **params):

@@ -7,16 +7,12 @@ use rustix::fs::OFlags;
 use rustix::process::{
     Resource, Rlimit, chdir, geteuid, getpid, getrlimit, set_child_subreaper, setrlimit, setsid,
 };
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs,
-};
+use rustix::thread::set_no_new_privs;
 
+use crate::capabilities::drop_capabilities;
 use crate::namespaces::{IdentityMap, Outline, Outlined};
 use crate::paths::open_real;
 use crate::{Explain, Plan, SandboxError, judge, kin, mounts, rules, syscall_rules};
-
-/// The threads allowed beyond `maxProcesses`. Numerical libraries start them by the hundred.
-pub const THREAD_ALLOWANCE: u64 = 2048;
 
 /// A keeper's surroundings, ready for a kernel. Fork, then use it once on each side.
 #[must_use]
@@ -119,20 +115,6 @@ impl Cage<'_> {
             None => Ok(()),
         }
     }
-}
-
-pub(crate) fn drop_capabilities(overrides_modes: bool, may_regain: bool) -> rustix::io::Result<()> {
-    let held = capabilities(None)?;
-    let mut kept = CapabilitySet::empty();
-    if overrides_modes {
-        kept = held.effective & CapabilitySet::DAC_OVERRIDE;
-    }
-    let sets = CapabilitySets {
-        effective: kept,
-        permitted: if may_regain { held.permitted } else { kept },
-        inheritable: CapabilitySet::empty(),
-    };
-    set_capabilities(None, sets)
 }
 
 fn lower(resource: Resource, limit: u64) -> Result<(), SandboxError> {

@@ -6,6 +6,7 @@
 //! [`Cage`] on both sides.
 
 mod cage;
+mod capabilities;
 mod environment;
 mod error;
 mod files;
@@ -33,7 +34,7 @@ mod tally;
 mod unconfined;
 mod view;
 
-pub use cage::{Cage, THREAD_ALLOWANCE};
+pub use cage::Cage;
 pub use cellkeep_kernel::{Level, OwnFiles, Policy};
 pub use environment::{environment, zygote_environment};
 use error::Explain;
@@ -45,7 +46,7 @@ pub use host::{Layer, choose_level, layers};
 pub use judge::redirect_gateway;
 pub use namespaces::{Outline, Outlined, fork_keeper};
 pub use needs::{Needs, Reach};
-pub use plan::Plan;
+pub use plan::{Plan, THREAD_ALLOWANCE};
 pub use question::ask;
 pub use system::is_system;
 pub use tally::Tally;

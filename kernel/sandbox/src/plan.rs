@@ -11,10 +11,13 @@ use crate::layout::{Mount, layout};
 use crate::paths::{Link, within};
 use crate::platform::{PLATFORM, Platform};
 use crate::system::{DEVICES, MACHINE_FACTS, SYSTEM};
-use crate::{Level, Needs, Policy, SandboxError, THREAD_ALLOWANCE, host};
+use crate::{Level, Needs, Policy, SandboxError, host};
 
 /// The Landlock version that first keeps signals and abstract sockets inside a domain.
 pub(crate) const SCOPED_ABI: i32 = 6;
+
+/// The threads allowed beyond `maxProcesses`. Numerical libraries start them by the hundred.
+pub const THREAD_ALLOWANCE: u64 = 2048;
 
 /// How to confine one kernel. It holds the session's secrets, so only its keeper may see it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use std::ptr::{null, null_mut};
 use serde::{Deserialize, Serialize};
 
 pub use self::namespaces::Namespaces;
-use crate::cage::drop_capabilities;
+use crate::capabilities::drop_capabilities;
 use crate::error::checked;
 use crate::{Explain, Plan, SandboxError, rules};
 

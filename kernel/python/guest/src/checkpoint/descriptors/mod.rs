@@ -3,6 +3,7 @@
 //! Held by a sleeping copy, one would keep a pipe from ending, a port from being free and a lock
 //! from being released.
 
+mod copied_files;
 mod events;
 mod fence;
 mod files;

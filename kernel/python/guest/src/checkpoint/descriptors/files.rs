@@ -5,8 +5,6 @@
 //! files it comes back only if none of them has changed. Otherwise all of them stay dead. So does
 //! any other file but text that has been written since: an archive's writer has old memory too.
 
-mod copies;
-
 use std::hash::Hasher;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
@@ -39,23 +37,23 @@ const SQLITE_HEADER: &[u8; 16] = b"SQLite format 3\0";
 
 #[derive(Default)]
 pub struct Files {
-    all: Vec<File>,
+    pub all: Vec<File>,
     /// Every change after the checkpoint has this time or a later one.
-    settled_at: Duration,
+    pub settled_at: Duration,
 }
 
-struct File {
-    descriptor: Descriptor,
-    path: PathBuf,
+pub struct File {
+    pub descriptor: Descriptor,
+    pub path: PathBuf,
     position: Option<u64>,
-    locks: Vec<Lock>,
-    mappings: Vec<Mapping>,
+    pub locks: Vec<Lock>,
+    pub mappings: Vec<Mapping>,
     /// Whether a file object of Python's writes it, which holds nothing back once it is flushed.
     is_pythons: bool,
     is_sqlite: bool,
     digest: Option<u64>,
     /// Whether it is not among the files that this copy has moved to.
-    is_left_behind: bool,
+    pub is_left_behind: bool,
 }
 
 /// A file that a checkpoint is not to outlast a change of.
@@ -69,15 +67,15 @@ impl Watched {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+pub struct Stamp {
     size: i64,
-    links: u64,
+    pub links: u64,
     changed_at: Duration,
 }
 
 impl Stamp {
     #[allow(clippy::unnecessary_cast, reason = "processors differ in these types")]
-    fn of(file: &Stat) -> Self {
+    pub fn of(file: &Stat) -> Self {
         Self {
             size: file.st_size,
             links: file.st_nlink as u64,
@@ -261,11 +259,11 @@ impl Files {
 }
 
 impl File {
-    fn stamp(&self) -> Stamp {
+    pub fn stamp(&self) -> Stamp {
         Stamp::of(&self.descriptor.stat)
     }
 
-    fn is_regular_writer(&self) -> bool {
+    pub fn is_regular_writer(&self) -> bool {
         self.descriptor.as_file_writer().is_some()
     }
 
@@ -318,7 +316,7 @@ impl File {
         })
     }
 
-    fn open_to_read(&self) -> rustix::io::Result<OwnedFd> {
+    pub fn open_to_read(&self) -> rustix::io::Result<OwnedFd> {
         retry_on_intr(|| open(self.descriptor.link(), OFlags::RDONLY, Mode::empty()))
     }
 
@@ -376,7 +374,7 @@ impl File {
         (self.locks.iter()).try_for_each(|lock| lock.take(self.descriptor.fd()))
     }
 
-    fn kill(&self) {
+    pub fn kill(&self) {
         let readable = self.open_to_read();
         for mapping in self.mappings.iter().filter(|it| it.is_writable()) {
             let private = |file: &OwnedFd| mapping.map_again(file.as_fd(), MapFlags::PRIVATE);
@@ -397,6 +395,6 @@ fn is_sqlite(file: &Descriptor) -> bool {
 }
 
 /// The clock by which Linux sets the times of files.
-fn coarse_now() -> Duration {
+pub fn coarse_now() -> Duration {
     Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default()
 }

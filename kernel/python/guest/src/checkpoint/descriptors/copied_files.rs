@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{MemfdFlags, Mode, OFlags, Stat, fstat, ftruncate, memfd_create, open, sendfile};
 use rustix::mm::MapFlags;
 
-use super::{File, Files, Stamp};
+use super::files::{File, Files, Stamp, coarse_now};
 use crate::checkpoint::mappings::Mapping;
 
 impl Files {
@@ -36,7 +36,7 @@ impl Files {
             }
         }
         // Copying a session's changes gave its side files new times.
-        self.settled_at = self.settled_at.max(super::coarse_now());
+        self.settled_at = self.settled_at.max(coarse_now());
     }
 
     pub fn has_file_of(&self, mapping: &Mapping) -> bool {
