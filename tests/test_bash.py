@@ -158,7 +158,9 @@ def test_a_cells_own_trap_for_sigint_does_not_let_it_go_on(shell):
 )
 def test_a_shell_that_dies_comes_back_as_it_was_before_the_cell(manager, sandbox, code, message):
     manager.open(sandbox=sandbox)
-    out(manager, f"{STATE}; export E=1; unset HOME; umask 027; shopt -s extglob; sleep 300 &")
+    # Until it has become its program, a job has no command line of its own.
+    job = "sleep 300 & until grep -qs sleep /proc/$!/cmdline; do :; done"
+    out(manager, f"{STATE}; export E=1; unset HOME; umask 027; shopt -s extglob; {job}")
     for _ in range(2):
         cell = sh(manager, f"v=changed; cd ..; {code}")
         assert (cell["cause"], cell["kernelState"]) == ("crash", "rolledBack")
@@ -166,7 +168,7 @@ def test_a_shell_that_dies_comes_back_as_it_was_before_the_cell(manager, sandbox
         assert "folder, variables, functions" in cell["interruptNote"]
         assert "`sleep 300`" in cell["interruptNote"]
         assert "bash" not in cell["interruptNote"]
-        check = f"{SHOW}; printenv E HOME; umask; shopt -q extglob && jobs; sleep 300 &"
+        check = f"{SHOW}; printenv E HOME; umask; shopt -q extglob && jobs; {job}"
         assert out(manager, check) == SHOWN + "1\n0027\n"
 
 

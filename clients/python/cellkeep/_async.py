@@ -118,8 +118,7 @@ class AsyncScope:
 class AsyncSession(AsyncScope, FileCalls):
     """One agent's kernels, from `AsyncManager.session`. Leaving `async with` closes it."""
 
-    note: str | None = None
-    """What a fork lacks of its original, such as child processes."""
+    _note: str | None = None
 
     def __init__(
         self, link: Link, name: str, opening: tuple[Json, Toolbox] | None, yields: bool = False
@@ -132,6 +131,11 @@ class AsyncSession(AsyncScope, FileCalls):
     def name(self) -> str:
         """The session's name."""
         return self._name
+
+    @property
+    def note(self) -> str | None:
+        """What a fork lacks of its original, such as child processes."""
+        return self._note
 
     async def run(
         self,
@@ -196,7 +200,7 @@ class AsyncSession(AsyncScope, FileCalls):
         """
         await self._reopen()
         fork = AsyncFork(self._link, secrets.token_hex(8) if name is None else name, None)
-        fork.note = (await self._link.fork(self._name, fork.name, files)).get("note")
+        fork._note = (await self._link.fork(self._name, fork.name, files)).get("note")
         return fork
 
     async def restore(self, source: Named | str) -> str | None:

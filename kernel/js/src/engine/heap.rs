@@ -139,6 +139,9 @@ pub(crate) struct Heap<'a> {
     context: u32,
 }
 
+/// A captured variable's address, its name and its borrowed value.
+type Capture = (u32, String, Value);
+
 impl<'a> Heap<'a> {
     pub(super) fn new(memory: &'a mut [u8], runtime: u32, context: u32) -> Self {
         Self {
@@ -244,9 +247,8 @@ impl<'a> Heap<'a> {
         (self.word(data, ITERATOR_RECORD)? == 0).then_some(parts)
     }
 
-    /// Whether a function is strict, and each variable that it captured: its address, its name and
-    /// its borrowed value. `None` unless the function has bytecode.
-    pub fn captured(&self, function: Value) -> Option<(bool, Vec<(u32, String, Value)>)> {
+    /// Whether a function is strict, and what it captured. `None` unless it has bytecode.
+    pub fn captured(&self, function: Value) -> Option<(bool, Vec<Capture>)> {
         let code = self.data(function, &CLASSES_WITH_BYTECODE)?;
         let variable = |index: u32| {
             let (captures, addresses) = (self.pointer(code, BYTECODE_CAPTURES))
