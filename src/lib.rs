@@ -21,11 +21,13 @@ pub use cellkeep_kernel::{
     Variable, Verdict,
 };
 pub use cellkeep_manager::{
-    Cause, Cell, CellHandle, CellState, CopyFiles, Error, ErrorKind, Event, EventKind, FileEntry,
-    FileKind, FilePiece, Forked, Info, KernelInfo, Manager, NetworkMax, Notice, NoticeQuery,
-    OnTimeout, OutputPage, Packages, PendingRun, Restored, Result, Run, Sandbox, SaveReport,
-    SavedVariable, Session, SessionFiles, SessionInfo, SessionUsage, Settings, SkippedVariable,
-    Status, StatusItem, Streams, Subscription, Tool, ToolCall, ToolCallRecord, Truncated, Undone,
+    Cause, Cell, CellHandle, CellState, Change, ChangeKind, Closed, CopyFiles, Error, ErrorKind,
+    Event, EventKind, FileEntry, FileKind, FilePiece, Forked, Info, KernelInfo, Manager,
+    NetworkMax, Notice, NoticeQuery, OnClose, OnTimeout, OutputPage, Packages, PendingRun,
+    Recovery, Restored, Result, Run, Sandbox, SaveReport, SavedVariable, Session, SessionFiles,
+    SessionInfo, SessionUsage, Settings, SkippedVariable, Staged, Status, StatusItem, Streams,
+    Subscription, Synced, Tool, ToolCall, ToolCallRecord, Truncated, Unapplied, Undone,
+    WorkspaceMode,
 };
 pub use cellkeep_sandbox::Level as SandboxLevel;
 

@@ -29,6 +29,9 @@ pub struct Policy {
     pub max_processes: u32,
     /// The most that the scratch folder may hold.
     pub temp_mb: u64,
+    /// Whether changes to the workspace wait for a sync. They go to an overlay in `own_files`, or
+    /// else `workspace` is a private copy, which lies inside a hidden folder.
+    pub is_staged: bool,
     /// Without it, the writable paths are the host's.
     #[serde(skip)]
     pub own_files: Option<Arc<OwnFiles>>,
@@ -39,6 +42,8 @@ pub struct Policy {
 pub struct OwnFiles {
     /// The host's folder that holds the changes.
     pub changes: PathBuf,
+    /// If set, only the workspace has an overlay, and this is its upper folder.
+    pub staged_in: Option<PathBuf>,
     pub root: OwnedFd,
     /// The user and the mount namespace in which the overlays are mounted.
     pub namespaces: [OwnedFd; 2],
@@ -67,8 +72,32 @@ impl Policy {
         real.starts_with(&self.scratch)
     }
 
+    /// Whether it is the session's own, although it lies inside a hidden folder.
+    pub fn is_private(&self, real: &Path) -> bool {
+        let is_copy = self.is_staged && self.lies_hidden(&self.workspace);
+        self.is_scratch(real) || (is_copy && real.starts_with(&self.workspace))
+    }
+
     pub fn hides(&self, real: &Path) -> bool {
-        self.hidden.iter().any(|own| real.starts_with(own)) && !self.is_scratch(real)
+        self.lies_hidden(real) && !self.is_private(real)
+    }
+
+    fn lies_hidden(&self, real: &Path) -> bool {
+        self.hidden.iter().any(|own| real.starts_with(own))
+    }
+
+    /// The writable paths whose git hooks and config are read-only. A sync holds a stage's back.
+    pub fn guards_git_in(&self) -> impl Iterator<Item = &PathBuf> {
+        (self.writable()).filter(|root| !(self.is_staged && **root == self.workspace))
+    }
+
+    /// The host's folder that `temp_mb` limits.
+    pub fn limited_folder(&self) -> &Path {
+        let own = self
+            .own_files
+            .as_ref()
+            .filter(|own| own.staged_in.is_none());
+        own.map_or(&self.scratch, |own| &own.changes)
     }
 
     pub fn may_write(&self, real: &Path) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! `api` holds the handles that callers use. Behind them, `registry` keeps the sessions, `session`
 //! keeps each kernel's queue, and `cell` drives one cell from acceptance to its notice. Each knows
-//! nothing of those before it. Below them lie `store`, `settings`, `output` and `view`.
+//! nothing of those before it. Below them lie `store`, `stage`, `settings`, `output` and `view`.
 
 mod api;
 mod cell;
@@ -24,6 +24,7 @@ mod save_report;
 mod screen;
 mod session;
 mod settings;
+mod stage;
 mod store;
 mod tools;
 mod view;
@@ -31,7 +32,7 @@ mod wording;
 
 pub use api::{
     CellHandle, FileEntry, FileKind, FilePiece, Forked, Manager, PendingRun, Session, SessionFiles,
-    start,
+    Staged, start,
 };
 pub use cell::{Aliases, InstallApprover, Launchers};
 pub use deep_json::parse_deep;
@@ -49,8 +50,9 @@ pub use save_report::{SaveReport, SavedVariable, SkippedVariable};
 pub use screen::screen;
 pub use settings::{
     CopyFiles, FIELDS, Field, FieldKind, NetworkMax, OnTimeout, Packages, Sandbox, Settings,
-    Streams, variable_for,
+    Streams, WorkspaceMode, variable_for,
 };
+pub use stage::{Change, ChangeKind, Closed, OnClose, Recovery, Synced, Unapplied, recoveries};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};
 pub use view::{Cause, Cell, CellState, ToolCallRecord, Truncated, render};

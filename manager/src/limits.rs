@@ -33,6 +33,14 @@ pub const PAGE_BYTES: usize = 4 * 1024 * 1024;
 pub const FILE_PIECE_BYTES: u64 = 16 * 1024 * 1024;
 pub const FOLDER_ENTRIES: usize = 50_000;
 pub const PATH_BYTES: usize = 4095;
+/// The files and folders of a staged workspace, on both sides together.
+pub const STAGED_ENTRIES: usize = 1_000_000;
+/// What a private copy of a workspace takes from the host at once.
+pub const COPIED_ENTRIES: usize = 200_000;
+pub const COPIED_BYTES: u64 = 4 << 30;
+/// A file that gets a diff, and the diffs of one list of changes.
+pub const DIFFED_FILE_BYTES: u64 = 1 << 20;
+pub const DIFF_BYTES: usize = 8 << 20;
 /// Of one session.
 pub const SAVES_AT_ONCE: usize = 4;
 /// The variables of one kernel that a save leaves out because they hang or crash it.

@@ -15,11 +15,14 @@ use crate::egress_log::EgressLog;
 use crate::folders::{self, ManagerFolder, Temporary};
 use crate::output::Spills;
 use crate::persisted::Persisted;
-use crate::session::{Dormant, History, Home, Inheritance, Resident, SessionContext, SessionCore};
+use crate::session::{
+    Dormant, History, Home, Inheritance, Resident, SessionContext, SessionCore, Site, on_disk,
+};
 use crate::settings::Resolved;
+use crate::stage::recoveries;
 use crate::store::{Lock, Recovered, Store, Write};
 use crate::tools::Toolbox;
-use crate::{Error, ErrorKind, Result, Run, Settings, limits, wording};
+use crate::{Closed, Error, ErrorKind, OnClose, Result, Run, Settings, limits, wording};
 
 /// What a manager is made from.
 pub struct Setup {
@@ -52,6 +55,8 @@ struct Sessions {
     ever_opened: u64,
     is_draining: bool,
     is_shut_down: bool,
+    /// The recovery folders that the shutdown has left.
+    kept: Vec<PathBuf>,
     folder: Option<ManagerFolder>,
 }
 
@@ -129,6 +134,7 @@ pub(crate) fn start(setup: Setup) -> Result<Registry> {
         ever_opened: 0,
         is_draining: false,
         is_shut_down: false,
+        kept: Vec::new(),
         folder: Some(folder),
     };
     Ok(Registry {
@@ -304,12 +310,23 @@ impl Registry {
         self.context.services.check_backlog()?;
         sessions.ever_opened += 1;
         let services = &self.context.services;
+        let earlier = sessions.closing.iter().filter(|it| it.name == name);
+        let earlier: Vec<_> = earlier.map(|it| it.closed.clone()).collect();
         let inheritance = match inheritance {
+            // The last session of its stage has just closed.
+            Some(fork) if fork.home.staging.as_ref().is_some_and(|it| !it.join()) => {
+                return Err(Error::unavailable("The original closed during the fork."));
+            }
             Some(inheritance) => inheritance,
             None => {
                 let scratch = Temporary(folder.path.join(sessions.ever_opened.to_string()));
+                let site = Site {
+                    state_dir: &self.state_dir,
+                    id: format!("{}-{}", services.run_ids.prefix(), sessions.ever_opened),
+                    earlier: earlier.clone(),
+                };
                 Inheritance {
-                    home: Home::new(&settings, scratch, Resident::new(name, services))?,
+                    home: Home::new(&settings, scratch, site, Resident::new(name, services))?,
                     copies: Default::default(),
                 }
             }
@@ -317,8 +334,7 @@ impl Registry {
         let session = SessionCore::open(name, settings, own, inheritance, self.context.clone());
         services.save(|| Write::Session(name.to_owned(), Box::new(session.own_settings.clone())));
         sessions.unknown_settings.remove(name);
-        let earlier = sessions.closing.iter().filter(|it| it.name == name);
-        session.persist(earlier.map(|it| it.closed.clone()).collect());
+        session.persist(earlier);
         services
             .runtime
             .spawn(close_when_idle(Arc::downgrade(self), session.clone()));
@@ -327,9 +343,16 @@ impl Registry {
         Ok(session)
     }
 
-    /// Cancels the session's cells now. The result resolves to whether there was such a session.
-    pub fn close(self: &Arc<Self>, name: &str) -> impl Future<Output = bool> + use<> {
+    /// Cancels the session's cells now. The result resolves to `None` if there was no such session.
+    pub fn close(
+        self: &Arc<Self>,
+        name: &str,
+        on_close: OnClose,
+    ) -> impl Future<Output = Option<Closed>> + use<> {
         let mut sessions = self.sessions.lock();
+        if let Some(session) = sessions.open.get(name) {
+            let _ = session.on_close.set(on_close);
+        }
         let was_dormant = self.context.history.dormant_settings(name).is_some();
         if was_dormant || sessions.open.contains_key(name) {
             sessions.unknown_settings.remove(name);
@@ -342,12 +365,30 @@ impl Registry {
             .filter(|session| session.name == name)
             .cloned()
             .collect();
+        let (state_dir, name) = (self.state_dir.clone(), name.to_owned());
         async move {
             for session in &closing {
                 session.closed.cancelled().await;
             }
-            was_dormant || !closing.is_empty()
+            if let Some(newest) = closing.last() {
+                return Some(newest.left.get().cloned().unwrap_or_default());
+            }
+            was_dormant.then_some(())?;
+            // An idle close or a killed daemon may have left changes, of which its owner knows nothing.
+            let mut left = on_disk(move || Ok(recoveries(&state_dir)))
+                .await
+                .into_iter()
+                .flatten();
+            let recovery = left.rfind(|it| it.session == name).map(|it| it.folder);
+            Some(Closed {
+                recovery,
+                ..Closed::default()
+            })
         }
+    }
+
+    pub fn kept_at_shutdown(&self) -> Vec<PathBuf> {
+        self.sessions.lock().kept.clone()
     }
 
     fn retire(self: &Arc<Self>, sessions: &mut Sessions, name: &str) {
@@ -359,11 +400,14 @@ impl Registry {
         let registry = self.clone();
         self.context.services.runtime.spawn(async move {
             session.finish_close().await;
-            registry
-                .sessions
-                .lock()
+            let mut sessions = registry.sessions.lock();
+            sessions
                 .closing
                 .retain(|other| !Arc::ptr_eq(other, &session));
+            if sessions.is_shut_down && session.on_close.get().is_none() {
+                (sessions.kept).extend(session.left.get().and_then(|it| it.recovery.clone()));
+            }
+            drop(sessions);
             tracing::debug!(session = ?session.name, "session closed");
             let closed = session.closed.clone();
             drop(session);

@@ -84,7 +84,7 @@ pub async fn serve(
         manager.shutdown().await;
         tokio::join!(connections.join_all(), upstreams.close());
         log::note(&format!("process {pid} has shut down"));
-        Ok(manager.check_written()?)
+        Ok(manager.check_synced().and(manager.check_written())?)
     };
     let served = served.await;
     manager.shutdown().await;

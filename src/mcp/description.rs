@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cellkeep::{Language, Packages, Sandbox, Settings};
+use cellkeep::{Language, Packages, Sandbox, Settings, WorkspaceMode};
 use rmcp::model::{Tool, object};
 use serde_json::json;
 
@@ -86,6 +86,9 @@ fn describe(facts: &Facts, most: usize) -> String {
         (_, Some(true)) => " They are sandboxed to it and $TMPDIR.",
         _ => " They are sandboxed to it and $TMPDIR, with no network.",
     };
+    if settings.workspace_mode == Some(WorkspaceMode::Staged) {
+        text += " Other tools see cells' changes only after `cellkeep sync`.";
+    }
     if settings.packages == Some(Packages::Allow) && settings.network != Some(true) {
         text += " pip install and npm install work.";
     }

@@ -47,7 +47,7 @@ Add it to Claude Code:  claude mcp add cellkeep -- cellkeep mcp
 Add it to Codex:        codex mcp add cellkeep -- cellkeep mcp
 
 Unless set, --foreground-limit is 50, --head-bytes 4096, --tail-bytes 12288 and --undo-depth 1.
-Exits with 0 when its input ends or on a signal, 1 if it cannot start, 2 on bad usage.")]
+Exits with 0 when its input ends or on a signal, 1 if it cannot start or leaves staged changes, 2 on bad usage.")]
 pub struct Args {
     /// Keep the session in the daemon under this name, so that it outlives the client
     #[arg(short, long, value_name = "NAME")]
@@ -117,6 +117,7 @@ async fn serve_private(mut config: Config, terms: eval::Terms) -> Result<u8, Fai
             let _ = timeout(LAST_REPLIES, serving).await;
         }
     });
+    manager.check_synced()?;
     served.transpose().map(|_| 0)
 }
 

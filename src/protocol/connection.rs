@@ -138,7 +138,8 @@ impl Connection {
         if matches!(
             &*method,
             "run" | "session.open" | "session.close" | "drain" | "shutdown"
-        ) {
+        ) || method.starts_with("workspace.")
+        {
             self.files.finish().await;
         }
         self.outbox.budget.room().await;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use cellkeep::{
-    Cell, CellHandle, CopyFiles, Error, Event, JsonText, Manager, Notice, NoticeQuery, Result, Run,
-    Session, Settings, Subscription, ToolInfo,
+    Cell, CellHandle, CopyFiles, Error, Event, JsonText, Manager, Notice, NoticeQuery, OnClose,
+    Result, Run, Session, Settings, Subscription, ToolInfo,
 };
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, TryFutureExt};
@@ -79,6 +79,10 @@ impl Methods {
         );
         let cell = || session.cell(&params.required::<String>("cellId")?);
         let all = || params.flag("all");
+        let staged = || {
+            let recovery = params.optional::<String>("recovery")?;
+            Result::Ok(recovery.map_or_else(|| session.staged(), |it| self.manager.recovery(it)))
+        };
         Ok(match method {
             "run" => later(session.start(run(&params)?)?),
             "peek" => later(peek(cell()?, params.flag("stack")?)),
@@ -159,11 +163,25 @@ impl Methods {
                 later((session.sweep()).map(|killed| Ok(json!({ "killed": killed? }))))
             }
             "session.list" => now(json!({ "sessions": manager.sessions() })),
-            "session.close" => later(
-                session
-                    .close()
-                    .map(|notices| notices.map(|notices| Notices { notices })),
-            ),
+            "session.close" => later(session.close_with(match params.optional("sync")? {
+                None => OnClose::Usual,
+                Some(true) => OnClose::Sync,
+                Some(false) => OnClose::Keep,
+            })),
+            "workspace.changes" => {
+                let listed = match params.flag("diff")? {
+                    true => staged()?.diffs().boxed(),
+                    false => staged()?.changes().boxed(),
+                };
+                later(listed.map_ok(|changes| json!({ "changes": changes })))
+            }
+            "workspace.sync" => later(staged()?.sync(params.optional("paths")?)),
+            "workspace.discard" => {
+                Begun::Deed(staged()?.discard(params.optional("paths")?).boxed())
+            }
+            "workspace.recoveries" => {
+                later((manager.recoveries()).map_ok(|all| json!({ "recoveries": all })))
+            }
             "info" => later(
                 tokio::task::spawn_blocking(move || manager.info()).map(|info| {
                     info.map_err(|error| {
@@ -186,6 +204,7 @@ impl Methods {
                 let message = format!(
                     "There is no method \"{method:.80}\". Use run, peek, wait, stop, detach, send, output, list, variables, undo, \
                      status, notices, ack, subscribe, session.open, session.save, session.list, session.fork, session.restore, session.sweep, session.close, \
+                     workspace.changes, workspace.sync, workspace.discard, workspace.recoveries, \
                      file.write, file.read, file.list, file.remove, info, cancel, drain or shutdown."
                 );
                 return Err(Fault::invalid(UNKNOWN_METHOD, message));
@@ -331,7 +350,9 @@ fn shut_down(
     stop: &CancellationToken,
 ) -> impl Future<Output = Result<()>> + use<> {
     stop.cancel();
-    manager.shutdown().map(move |()| manager.check_written())
+    manager
+        .shutdown()
+        .map(move |()| manager.check_synced().and(manager.check_written()))
 }
 
 fn send(cell: CellHandle, params: &Params<'_>) -> Result<Begun> {

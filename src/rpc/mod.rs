@@ -17,7 +17,8 @@ use crate::upstream::{Approver, Upstreams};
 #[command(
     after_help = "The settings are the defaults of every session. SIGINT and SIGTERM stop \
     the cells and end the manager; a second signal ends it at once.\n\n\
-    Exit codes: 0 it was shut down, 1 it could not start or a daemon runs already, 2 bad usage."
+    Exit codes: 0 it was shut down, 1 it could not start, a daemon runs already or \
+    staged changes were left, 2 bad usage."
 )]
 pub struct Args {
     /// Be a private manager on standard input and output, which ends with its input
@@ -71,9 +72,9 @@ async fn serve_private(config: &Config, approver: Approver) -> Result<(), Failur
     let manager = config.builder().start()?;
     let upstreams = Upstreams::start(config, &manager, approver)?;
     let socket = OperatorSocket::open(&manager, config);
-    protocol::serve_private(manager, input, output, stop).await;
+    protocol::serve_private(manager.clone(), input, output, stop).await;
     tokio::join!(socket.close(), upstreams.close());
-    Ok(())
+    Ok(manager.check_synced()?)
 }
 
 /// Prints where the running daemon is.

@@ -22,7 +22,7 @@ from cellkeep.ray import AsyncCluster, Cluster
 from support.client import PATIENCE, eventually
 from support.processes import descendants, is_alive
 from support.python_client import ASLEEP, ROOT, until_asleep
-from support.session_scenes import use_copies, use_every_part
+from support.session_scenes import use_copies, use_every_part, use_staging
 
 SESSIONS = 100
 # No accelerator is looked for, since a TPU's details come from a metadata address.
@@ -197,6 +197,8 @@ def two_nodes(nodes):
     asyncio.run(a_manager_dies_on_a_living_node())
     with Cluster() as cluster:
         use_copies(cluster)
+        (staged := Path.cwd() / "staged").mkdir()
+        use_staging(cluster, staged)
     a_save_moves_a_session_to_another_node()
     the_sweep_example_runs(nodes.address)
     eventually(lambda: not managers(), "the managers' end")

@@ -28,6 +28,21 @@ def use_every_part(manager):
         session.run("1")
 
 
+def use_staging(manager, folder):
+    session = manager.session(None, workspace=str(folder), workspace_mode="staged")
+    session.run("for name in ('a', 'b', 'c', '.envrc'): write(name, name)")
+    session.discard(Path("c"))
+    assert session.changes(diff=True)[1].diff.startswith("--- /dev/null\n+++ b/a\n")
+    assert session.sync(["a"]) == cellkeep.Synced(written=("a",))
+    with pytest.warns(UserWarning, match="not applied"):
+        session.close()
+    assert session.synced == cellkeep.Synced(written=("b",), held=(".envrc",))
+    assert [it.folder for it in manager.recoveries()] == [session.recovery]
+    assert session.sync(".envrc", recovery=session.recovery).written == (".envrc",)
+    assert sorted(it.name for it in folder.iterdir()) == [".envrc", "a", "b"]
+    assert manager.recoveries() == []
+
+
 def use_copies(manager):
     def whose():
         return cellkeep.current_call().session

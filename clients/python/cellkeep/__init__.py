@@ -41,6 +41,7 @@ from ._reports import (
     Variable,
 )
 from ._saving import SavedVariable, SaveReport, SkippedVariable
+from ._staged import Change, Recovery, Synced, Unapplied
 from ._sync import Manager, Session
 from ._tools import Tool, ToolCall, current_call
 
@@ -52,6 +53,7 @@ __all__ = [
     "Cell",
     "CellError",
     "CellIdInUseError",
+    "Change",
     "DisconnectedError",
     "Display",
     "Error",
@@ -64,6 +66,7 @@ __all__ = [
     "Manager",
     "Notice",
     "OutputPage",
+    "Recovery",
     "SaveReport",
     "SavedVariable",
     "Session",
@@ -72,10 +75,12 @@ __all__ = [
     "SessionUsage",
     "SkippedVariable",
     "Status",
+    "Synced",
     "Tool",
     "ToolCall",
     "ToolUse",
     "Truncation",
+    "Unapplied",
     "UnavailableError",
     "Undone",
     "UnknownCellError",

@@ -5,6 +5,7 @@ import contextlib
 import math
 import secrets
 import time
+import warnings
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -30,6 +31,7 @@ from ._reports import (
     decode,
 )
 from ._saving import SaveReport, SkippedVariable, load, save
+from ._staged import Recovery, StagedCalls, Synced, asks_for_staging
 from ._tools import Tool, Toolbox
 from ._variables import bound, discard, fetch
 
@@ -115,10 +117,12 @@ class AsyncScope:
             await self.close()
 
 
-class AsyncSession(AsyncScope, FileCalls):
+class AsyncSession(AsyncScope, FileCalls, StagedCalls):
     """One agent's kernels, from `AsyncManager.session`. Leaving `async with` closes it."""
 
     _note: str | None = None
+    _synced: Synced | None = None
+    _recovery: str | None = None
 
     def __init__(
         self, link: Link, name: str, opening: tuple[Json, Toolbox] | None, yields: bool = False
@@ -136,6 +140,16 @@ class AsyncSession(AsyncScope, FileCalls):
     def note(self) -> str | None:
         """What a fork lacks of its original, such as child processes."""
         return self._note
+
+    @property
+    def synced(self) -> Synced | None:
+        """What the last `close` synced, if the workspace was staged."""
+        return self._synced
+
+    @property
+    def recovery(self) -> str | None:
+        """The folder in which the last `close` kept the changes that it did not apply."""
+        return self._recovery
 
     async def run(
         self,
@@ -295,16 +309,23 @@ class AsyncSession(AsyncScope, FileCalls):
         """
         return int((await self._call("session.sweep"))["killed"])
 
-    async def close(self) -> list[Notice]:
+    async def close(self, *, sync: bool | None = None) -> list[Notice]:
         """Cancels the cells, ends the kernels and returns the unacknowledged notices.
 
         A later `run` opens the session again, empty, with the same settings and tools. A fork
         stays closed.
+
+        A staged workspace is synced first, unless `sync` is false. `synced` and `recovery` then
+        say how that went, and changes that were left unasked give a warning.
         """
         try:
-            closed = await self._link.close_session(self._name)
+            closed = await self._link.close_session(self._name, sync)
         except UnknownSessionError:
             return []
+        self._synced = decode(Synced, closed["sync"]) if "sync" in closed else None
+        self._recovery = closed.get("recovery")
+        if self.recovery and sync is not False:
+            warnings.warn(f"Changes that were not applied are in {self.recovery}.", stacklevel=2)
         return [decode(Notice, notice) for notice in closed["notices"]]
 
     async def _reopen(self) -> None:
@@ -331,9 +352,9 @@ class AsyncFork(AsyncSession):
 
     _has_closed = False
 
-    async def close(self) -> list[Notice]:
+    async def close(self, *, sync: bool | None = None) -> list[Notice]:
         self._has_closed = True
-        return await super().close()
+        return await super().close(sync=sync)
 
     async def _reopen(self) -> None:
         if self._has_closed:
@@ -343,10 +364,12 @@ class AsyncFork(AsyncSession):
 class AsyncSessions(AsyncScope):
     """What a manager and a cluster have in common."""
 
-    def __init__(self, start: Start, defaults: Json) -> None:
-        """`defaults` are the settings that go with each session's opening, and not as flags."""
+    _owns_sessions = True
+
+    def __init__(self, start: Start, defaults: Json, given: Json) -> None:
+        """`defaults` are those of `given` that go with each session's opening, and not as flags."""
         super().__init__(Link(start), all=True)
-        self._defaults = defaults
+        self._defaults, self._stages = defaults, asks_for_staging(given)
 
     async def session(
         self,
@@ -365,6 +388,7 @@ class AsyncSessions(AsyncScope):
         is_plain = tools is None and not settings
         if is_plain and not self._defaults:
             return AsyncSession(self._link, name, None)
+        self._stages |= asks_for_staging(settings)
         loop = asyncio.get_running_loop()
         settings = self._defaults | self._located(settings)
         opening = (
@@ -387,6 +411,11 @@ class AsyncSessions(AsyncScope):
         listed = await self._call("session.list", usage=True)
         return [decode(SessionInfo, entry) for entry in listed["sessions"]]
 
+    async def recoveries(self) -> list[Recovery]:
+        """The folders that keep what ended sessions did not apply to their workspaces."""
+        listed = await self._call("workspace.recoveries")
+        return [decode(Recovery, entry) for entry in listed["recoveries"]]
+
     async def drain(self) -> None:
         """Refuses new cells, waits for the live ones, then ends the manager, even the daemon."""
         await self._call("drain")
@@ -394,7 +423,16 @@ class AsyncSessions(AsyncScope):
 
     async def close(self) -> None:
         """Ends all sessions and their kernels, or only disconnects if they are the daemon's."""
-        await self._link.close()
+        try:
+            if self._stages and self._owns_sessions:
+                # An ending manager is killed after a few seconds, which a sync may outlast.
+                with contextlib.suppress(DisconnectedError):
+                    names = await self.sessions()
+                    await asyncio.gather(
+                        *(AsyncSession(self._link, it, None).close() for it in names)
+                    )
+        finally:
+            await self._link.close()
 
 
 class AsyncManager(AsyncSessions):
@@ -409,13 +447,13 @@ class AsyncManager(AsyncSessions):
         **settings: Any,
     ) -> None:
         if command is None:
-            super().__init__(local(daemon, binary, settings), unflagged(settings))
-            self._link.is_local = True
+            super().__init__(local(daemon, binary, settings), unflagged(settings), settings)
+            self._link.is_local, self._owns_sessions = True, not daemon
         elif daemon or binary:
             raise InvalidError("command says what to start, so it goes without daemon and binary.")
         else:
             # As flags they would need the quoting of whatever shell the command leads to.
-            super().__init__(remote(command), settings)
+            super().__init__(remote(command), settings, settings)
 
     def _located(self, settings: Json) -> Json:
         return with_absolute_paths(settings) if self._link.is_local else settings

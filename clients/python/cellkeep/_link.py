@@ -78,10 +78,10 @@ class Link:
     def has_open(self, session: str) -> bool:
         return session in self._host.tools
 
-    async def close_session(self, session: str) -> Json:
+    async def close_session(self, session: str, sync: bool | None) -> Json:
         async def unbind_and_close() -> Json:
             self._host.tools.pop(session, None)
-            return await self._request("session.close", {"session": session})
+            return await self._request("session.close", {"session": session, "sync": sync})
 
         return await on_loop(self._own_loop(), unbind_and_close())
 

@@ -8,6 +8,7 @@ from ._async import AsyncManager, AsyncScope, AsyncSession, AsyncSessions, Files
 from ._command import Command
 from ._launch import Binary
 from ._loops import block_on
+from ._staged import Synced
 from ._tools import Tool
 
 P = ParamSpec("P")
@@ -71,6 +72,16 @@ class Session(Scope):
         """What a fork lacks of its original, such as child processes."""
         return self._inner.note
 
+    @property
+    def synced(self) -> Synced | None:
+        """What the last `close` synced, if the workspace was staged."""
+        return self._inner.synced
+
+    @property
+    def recovery(self) -> str | None:
+        """The folder in which the last `close` kept the changes that it did not apply."""
+        return self._inner.recovery
+
     def fork(self, name: str | None = None, *, files: Files = "shared") -> "Session":
         return Session(block_on(self._inner.fork(name, files=files)))
 
@@ -93,6 +104,9 @@ class Session(Scope):
     download = blocking(AsyncSession.download)
     list_files = blocking(AsyncSession.list_files)
     remove_file = blocking(AsyncSession.remove_file)
+    changes = blocking(AsyncSession.changes)
+    sync = blocking(AsyncSession.sync)
+    discard = blocking(AsyncSession.discard)
     sweep = blocking(AsyncSession.sweep)
     close = blocking(AsyncSession.close)
 
@@ -119,6 +133,7 @@ class Sessions(Scope):
     session.__doc__ = AsyncSessions.session.__doc__
     sessions = blocking(AsyncSessions.sessions)
     usage = blocking(AsyncSessions.usage)
+    recoveries = blocking(AsyncSessions.recoveries)
     drain = blocking(AsyncSessions.drain)
     close = blocking(AsyncSessions.close)
 

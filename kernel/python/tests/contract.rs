@@ -43,6 +43,7 @@ async fn launch() -> (Box<dyn Kernel>, TempDir) {
         memory_mb: 1024,
         max_processes: 16,
         temp_mb: 1024,
+        is_staged: false,
         own_files: None,
     });
     (spec.rollback, spec.rollback_max_mb) = (true, 1024);

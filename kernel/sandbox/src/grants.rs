@@ -35,7 +35,7 @@ pub fn check_policy(policy: &Policy) -> Result<(), SandboxError> {
 }
 
 pub(crate) fn check_grant(policy: &Policy, role: &str, grant: &Path) -> Result<(), SandboxError> {
-    if policy.is_scratch(grant) {
+    if policy.is_private(grant) {
         return Ok(());
     }
     for hidden in &policy.hidden {

@@ -67,7 +67,7 @@ pub(crate) fn layout(
     }
     tree.extend(read_only.iter().map(|at| (at.clone(), Mount::ReadOnly)));
     tree.extend(plan.writable.iter().map(|at| (at.clone(), Mount::Writable)));
-    for root in policy.writable() {
+    for root in policy.guards_git_in() {
         protect_git(root, &plan.writable, &mut tree)
             .explain(format_args!("protect {}/.git", root.display()))?;
     }

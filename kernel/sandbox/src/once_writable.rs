@@ -56,8 +56,8 @@ pub(crate) fn refresh() -> Result<(), SandboxError> {
 }
 
 pub(crate) fn record_grants(policy: &Policy) -> Result<(), SandboxError> {
-    // A scratch folder lies in a hidden one, where no program is accepted anyway.
-    let grants = policy.writable().filter(|path| !policy.is_scratch(path));
+    // A private folder lies in a hidden one, where no program is accepted anyway.
+    let grants = policy.writable().filter(|path| !policy.is_private(path));
     record(&grants.cloned().collect::<Vec<_>>(), &policy.hidden)
 }
 

@@ -22,6 +22,7 @@ fn open_session(top: &Path, level: Level, workspace: &str) {
         memory_mb: 1,
         max_processes: 1,
         temp_mb: 1,
+        is_staged: false,
         own_files: None,
     };
     check_policy(&policy).unwrap();

@@ -126,6 +126,7 @@ impl SessionFiles {
         }
         let (session, path) = (self.0.clone(), path.to_owned());
         let hold = session.hold_open().ok_or_else(|| session.has_closed())?;
+        session.fill_stage().await?;
         let done = self.0.services.runtime.spawn_blocking(move || {
             let _hold = hold;
             work(&session.home()?.files, &path)

@@ -8,6 +8,7 @@ mod pending_run;
 mod saving;
 mod session;
 mod sessions;
+mod workspace;
 
 pub use copies::Forked;
 pub use files::{FileEntry, FileKind, FilePiece, SessionFiles};
@@ -15,3 +16,4 @@ pub use handle::CellHandle;
 pub use manager::{Manager, start};
 pub use pending_run::PendingRun;
 pub use session::Session;
+pub use workspace::Staged;

@@ -11,8 +11,8 @@ use crate::cell::Host;
 use crate::session::Scratch;
 use crate::tools::Toolbox;
 use crate::{
-    Cell, CellHandle, Error, ErrorKind, Manager, Notice, NoticeQuery, PendingRun, Result, Run,
-    Settings, Status, Subscription, Tool, wording,
+    Cell, CellHandle, Closed, Error, ErrorKind, Manager, Notice, NoticeQuery, OnClose, PendingRun,
+    Result, Run, Settings, Status, Subscription, Tool, wording,
 };
 
 /// One agent's private kernels, by name: at most one of each language.
@@ -95,14 +95,27 @@ impl Session {
 
     /// Cancels the session's cells now. Once they have settled and the kernels have ended, it
     /// resolves to the unacknowledged notices. Dropping the future never cancels the closing.
+    ///
+    /// A staged workspace is synced first; [`close_with`](Self::close_with) tells how that went.
     pub fn close(&self) -> impl Future<Output = Result<Vec<Notice>>> + Send + use<> {
-        let closed = self.manager.registry().close(&self.name);
+        (self.close_with(OnClose::Usual)).map(|closed| Ok(closed?.notices))
+    }
+
+    /// Like [`close`](Self::close), and says what became of a staged workspace's changes.
+    pub fn close_with(
+        &self,
+        on_close: OnClose,
+    ) -> impl Future<Output = Result<Closed>> + Send + use<> {
+        let closed = self.manager.registry().close(&self.name, on_close);
         let session = self.clone();
         async move {
-            let existed = closed.await;
+            let closed = closed.await;
             let notices = session.notices(NoticeQuery::default()).await;
-            if existed || !notices.is_empty() {
-                Ok(notices)
+            if closed.is_some() || !notices.is_empty() {
+                Ok(Closed {
+                    notices,
+                    ..closed.unwrap_or_default()
+                })
             } else {
                 Err(session.unknown())
             }

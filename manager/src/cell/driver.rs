@@ -102,7 +102,7 @@ impl Job {
             record, session, ..
         } = self;
         loop {
-            let Some(started) = self.unless_claimed(self.prepare()).await else {
+            let Some(started) = self.unless_claimed(self.prepare(sink)).await else {
                 return Ok(Verdict::kept());
             };
             let (was_fresh, step) = started?;
@@ -173,8 +173,11 @@ impl Job {
     }
 
     /// Says whether the kernel is new, and gives what `undo` would need.
-    async fn prepare(&self) -> Result<(bool, Option<Step>), Error> {
+    async fn prepare(&self, sink: &Sink) -> Result<(bool, Option<Step>), Error> {
         let (slot, record) = (self.kernel_slot(), &self.record);
+        if let Some(note) = self.session.ready_workspace().await? {
+            sink.late_output(format!("[cellkeep: {note}]\n").as_bytes());
+        }
         let was_fresh = slot.start(&*self.session).await?;
         if self.session.undo_depth() == 0 {
             return Ok((was_fresh, None));

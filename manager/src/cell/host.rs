@@ -24,6 +24,9 @@ pub(crate) trait Host: Send + Sync {
     /// How to wake a copy of a kernel here.
     fn kernel_spec(&self, language: Language) -> Result<KernelSpec>;
 
+    /// Readies the workspace for a cell, and resolves to what the cell is to be told of it.
+    fn ready_workspace(&self) -> BoxFuture<'_, Result<Option<String>>>;
+
     fn undo_depth(&self) -> usize {
         0
     }

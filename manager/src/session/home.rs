@@ -8,6 +8,7 @@ use cellkeep_kernel::{Installs, KernelSpec, Language, Policy};
 use cellkeep_sandbox::{Files, own_files};
 
 use super::installs::{self, Approval};
+use super::staging::{Site, Staging};
 use super::{SessionCore, network};
 use crate::cell::{Record, Services};
 use crate::folders::Temporary;
@@ -31,6 +32,7 @@ pub(crate) struct Home {
     /// Whether nobody but its shared forks sees its changes.
     pub has_own_files: bool,
     pub resident: Arc<Resident>,
+    pub staging: Option<Arc<Staging>>,
     access: Arc<Access>,
     relay: Arc<Relay>,
     changes: Option<Arc<Temporary>>,
@@ -69,15 +71,24 @@ impl Resident {
 
 impl Home {
     /// That of a session which is no fork.
-    pub fn new(settings: &Resolved, scratch: Temporary, resident: Arc<Resident>) -> Result<Self> {
+    pub fn new(
+        settings: &Resolved,
+        scratch: Temporary,
+        site: Site,
+        resident: Arc<Resident>,
+    ) -> Result<Self> {
         settings.make_scratch(&scratch.0)?;
         // Grants that cannot be made safe are refused now, not at the first cell.
         let hidden = &resident.services.hidden;
-        let policy = (settings.kernel_spec(Language::Python, &scratch.0, hidden)?).policy;
+        let mut policy = (settings.kernel_spec(Language::Python, &scratch.0, hidden)?).policy;
+        let id = LAST_HOME.fetch_add(1, Ordering::Relaxed);
+        let stage = || Staging::new(site, &resident.name, id, &mut policy);
+        let staging = settings.is_staged().then(stage).transpose()?;
         let approval = Approval::default();
         let approve = installs::approve(resident.clone(), approval.clone());
         Ok(Self {
-            id: LAST_HOME.fetch_add(1, Ordering::Relaxed),
+            id,
+            staging,
             family: Arc::new(Family { scratch, approval }),
             files: Files::new(&policy),
             has_own_files: false,
@@ -127,11 +138,17 @@ impl Home {
             family: self.family.clone(),
             files: Files::new(&policy),
             has_own_files,
+            staging: self.staging.clone().filter(|_| !has_own_files),
             relay: Arc::new(self.relay.for_copy(policy.clone(), approve)),
             access: Arc::new(self.access.for_copy(policy, report)),
             resident,
             changes,
         })
+    }
+
+    /// Whether its changes to files end with it.
+    pub fn is_throw_away(&self) -> bool {
+        self.changes.is_some()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -142,7 +159,10 @@ impl Home {
         let hidden = &session.services.hidden;
         let mut spec = (session.settings).kernel_spec(language, &session.scratch, hidden)?;
         spec.home = self.id;
-        spec.policy.own_files.clone_from(&self.policy().own_files);
+        spec.policy = Policy {
+            memory_mb: spec.policy.memory_mb,
+            ..self.policy().clone()
+        };
         let is_confined = spec.policy.level.confines();
         spec.installs = session.installs(is_confined);
         // Unconfined installers read the user's settings themselves.

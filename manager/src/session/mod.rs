@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use cellkeep_kernel::{BoxFuture, Kernel, KernelSpec, Language, Turn};
 use parking_lot::{Mutex, RwLock};
@@ -16,7 +16,10 @@ use crate::cell::{Host, Input, Job, KernelSlot, Limits, Notices, Record, Reply, 
 use crate::output::Output;
 use crate::settings::Resolved;
 use crate::tools::Toolbox;
-use crate::{Cause, Cell, CellState, Error, ErrorKind, Result, Run, Settings, Streams, limits};
+use crate::{
+    Cause, Cell, CellState, Closed, Error, ErrorKind, OnClose, Recovery, Result, Run, Settings,
+    Streams, limits,
+};
 
 mod copies;
 mod hidden_cell;
@@ -28,11 +31,13 @@ mod save_state;
 mod saving;
 mod scratch;
 mod setup;
+mod staging;
 
 pub(crate) use copies::{Inheritance, nothing_to_undo};
 pub(crate) use history::{Dormant, History};
 pub(crate) use home::{Home, Resident};
 pub(crate) use scratch::Scratch;
+pub(crate) use staging::{Site, on_disk};
 
 pub(crate) struct SessionCore {
     pub name: String,
@@ -46,6 +51,9 @@ pub(crate) struct SessionCore {
     /// Cancelled when closing begins, and when it is done.
     pub closing: CancellationToken,
     pub closed: CancellationToken,
+    /// What its closer asked for its staged changes, and what became of them.
+    pub on_close: OnceLock<OnClose>,
+    pub left: OnceLock<Closed>,
     /// `None` once it has closed.
     home: RwLock<Option<Arc<Home>>>,
     tools: RwLock<Toolbox>,
@@ -103,7 +111,7 @@ impl SessionCore {
             is_exchanging: false,
         };
         let mut own_settings = settings.to_settings().only_those_in(given);
-        if home.policy().own_files.is_some() {
+        if home.is_throw_away() {
             // Its changes end with it. Opened again, it must not go on in the real folders.
             (own_settings.workspace, own_settings.write) =
                 (Some(Settings::PRIVATE_WORKSPACE.into()), Some(Vec::new()));
@@ -118,6 +126,8 @@ impl SessionCore {
             history: context.history,
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
+            on_close: OnceLock::new(),
+            left: OnceLock::new(),
             home: RwLock::new(Some(Arc::new(home))),
             tools: RwLock::new(tools),
             kernel_slots,
@@ -144,6 +154,7 @@ impl SessionCore {
     }
 
     async fn launch_with(&self, language: Language, spec: KernelSpec) -> Result<Box<dyn Kernel>> {
+        self.fill_stage().await?;
         let services = &self.services;
         let launched = services.launcher(language)?.launch(spec).await;
         let mut kernel = launched.map_err(|refusal| Error::unavailable(refusal.0))?;
@@ -275,7 +286,20 @@ impl SessionCore {
             slot.ended().await;
         }
         let home = self.home.write().take();
-        let _ = (self.services.runtime.spawn_blocking(move || drop(home))).await;
+        let on_close = self.on_close.get().copied().unwrap_or_default();
+        let leave =
+            move || home.and_then(|home| Some(home.staging.as_ref()?.leave(home.id, on_close)));
+        if let Ok(Some(left)) = self.services.runtime.spawn_blocking(leave).await {
+            // Nobody waits for the answer of an idle close.
+            if let Some(folder) = left
+                .recovery
+                .as_ref()
+                .filter(|_| self.on_close.get().is_none())
+            {
+                tracing::warn!(session = ?self.name, "{}", Recovery::advice(folder));
+            }
+            let _ = self.left.set(left);
+        }
     }
 
     pub fn to_dormant(&self, why: &str) -> Dormant {
@@ -306,6 +330,10 @@ impl Host for SessionCore {
 
     fn kernel_spec(&self, language: Language) -> Result<KernelSpec> {
         self.home()?.kernel_spec(self, language)
+    }
+
+    fn ready_workspace(&self) -> BoxFuture<'_, Result<Option<String>>> {
+        Box::pin(self.stage_for_cell())
     }
 
     fn undo_depth(&self) -> usize {

@@ -133,6 +133,10 @@ impl Host for Scratch {
         Ok(spec)
     }
 
+    fn ready_workspace(&self) -> BoxFuture<'_, Result<Option<String>>> {
+        self.session.ready_workspace()
+    }
+
     fn restate(&self, mut verdict: Verdict) -> Verdict {
         if !(self.is_closing() && verdict.state == KernelState::Lost) {
             let may_run = verdict.state == KernelState::Unknown;

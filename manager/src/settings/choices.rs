@@ -66,6 +66,17 @@ pub enum Streams {
     Split,
 }
 
+/// When cells' changes reach the real workspace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum WorkspaceMode {
+    /// At once.
+    Direct,
+    /// At a sync. Until then only the session sees them.
+    Staged,
+}
+
 /// Which files a fork or a scratch cell works on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -9,7 +9,7 @@ mod table;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use choices::{CopyFiles, NetworkMax, OnTimeout, Packages, Sandbox, Streams};
+pub use choices::{CopyFiles, NetworkMax, OnTimeout, Packages, Sandbox, Streams, WorkspaceMode};
 pub use declare::{Field, variable_for};
 pub(crate) use resolved::Resolved;
 pub use rules::FieldKind;

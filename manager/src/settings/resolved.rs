@@ -8,7 +8,7 @@ use cellkeep_sandbox::{Level, Policy};
 
 use super::rules::existing;
 use super::table::Values;
-use super::{NetworkMax, Packages, Sandbox, Settings, Streams};
+use super::{NetworkMax, Packages, Sandbox, Settings, Streams, WorkspaceMode};
 use crate::output::Bounds;
 use crate::{Error, Result, folders};
 
@@ -93,6 +93,11 @@ impl Resolved {
         (self.workspace.as_ref()).filter(|folder| *folder != Path::new(Settings::PRIVATE_WORKSPACE))
     }
 
+    /// A private workspace has no real folder to be kept from.
+    pub fn is_staged(&self) -> bool {
+        self.workspace_mode == WorkspaceMode::Staged && self.chosen_workspace().is_some()
+    }
+
     pub fn output_bounds(&self) -> Bounds {
         Bounds {
             head_bytes: self.head_bytes,
@@ -143,6 +148,7 @@ impl Resolved {
             memory_mb: self.memory_mb.unwrap_or(usual_memory_mb),
             max_processes: self.max_processes,
             temp_mb: self.temp_mb,
+            is_staged: false,
             own_files: None,
         };
         cellkeep_sandbox::check_policy(&policy).map_err(|refusal| Error::unavailable(refusal.0))?;

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use cellkeep_kernel::Level;
 
-use super::choices::{NetworkMax, OnTimeout, Packages, Sandbox, Streams};
+use super::choices::{NetworkMax, OnTimeout, Packages, Sandbox, Streams, WorkspaceMode};
 use super::declare::settings;
 use super::rules::*;
 
@@ -84,6 +84,13 @@ settings! {
     workspace: PathBuf {
         rule: Workspace,
         note: "the current folder; `:private` in `/` and the home folder",
+    }
+
+    /// Whether cells' changes reach the workspace at once, or only at a sync
+    workspace_mode: WorkspaceMode {
+        rule: Choice(&["direct", "staged"]),
+        default: WorkspaceMode::Direct,
+        see: "staging.md",
     }
 
     /// Extra paths that cells may read

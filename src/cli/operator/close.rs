@@ -1,6 +1,6 @@
 //! `close` and `shutdown`, which end a session and the daemon.
 
-use cellkeep::ErrorKind;
+use cellkeep::{Closed, ErrorKind, Recovery};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::eval::folder_session;
 use super::managers::Managers;
 use crate::config::SettingsArgs;
-use crate::console::{Failure, Printer};
+use crate::console::{Failure, Printer, lines};
 use crate::daemon::connection::CallError;
 
 #[derive(clap::Args)]
@@ -16,6 +16,9 @@ pub struct Close {
     /// The session [default: the current folder's own]
     #[arg(short, long, value_name = "NAME")]
     session: Option<String>,
+    /// Keep a staged workspace's changes in a recovery folder, and do not apply them
+    #[arg(long)]
+    no_sync: bool,
     #[command(flatten)]
     printer: Printer,
     #[command(flatten)]
@@ -25,10 +28,8 @@ pub struct Close {
 pub async fn close(args: Close) -> Result<u8, Failure> {
     let session = args.session.map_or_else(folder_session, Ok)?;
     let mut daemon = Managers::new(args.settings.load()?, None)?.daemon_or_store();
-    let closed: Value = match daemon
-        .call("session.close", json!({ "session": session }))
-        .await
-    {
+    let params = json!({ "session": session, "sync": args.no_sync.then_some(false) });
+    let closed: Closed = match daemon.call("session.close", params).await {
         Err(CallError::Absent | CallError::Refused(_)) => {
             return Err(Failure::new(format!(
                 "The daemon has no session {session:?}."
@@ -36,13 +37,18 @@ pub async fn close(args: Close) -> Result<u8, Failure> {
         }
         closed => closed?,
     };
-    let pending = closed["notices"].as_array().map_or(0, Vec::len);
-    args.printer
-        .show(&closed, || {
-            format!("The session is closed. Pending notices: {pending}.\n")
-        })
-        .await?;
-    Ok(0)
+    let text = || {
+        let mut text = (closed.sync.as_ref())
+            .map(|it| it.describe())
+            .unwrap_or_default();
+        text.extend((closed.recovery.as_ref()).map(|it| Recovery::advice(it) + "\n"));
+        let pending = closed.notices.len();
+        lines(&format!(
+            "{text}The session is closed. Pending notices: {pending}."
+        ))
+    };
+    args.printer.show(&closed, text).await?;
+    Ok(u8::from(!closed.is_whole()))
 }
 
 #[derive(clap::Args)]

@@ -4,7 +4,6 @@ use cellkeep::{Restored, Undone};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::eval::folder_session;
 use super::exit_codes::EXITS;
 use super::managers::Scope;
 use crate::console::terminal::safe_line;
@@ -85,26 +84,14 @@ impl Command {
 }
 
 impl Target {
-    /// Asks the manager that has the session open, since another would open an empty one.
     async fn ask<T: DeserializeOwned + serde::Serialize>(
         self,
         method: &str,
-        mut params: Value,
+        params: Value,
         words: impl FnOnce(&T) -> String,
     ) -> Result<u8, Failure> {
-        let session = self.scope.session.clone().map_or_else(folder_session, Ok)?;
-        for mut client in self.scope.managers()?.running().await {
-            let listed: Value = (client.ask("session.list", json!({})).await).unwrap_or_default();
-            let mut open = listed["sessions"].as_array().into_iter().flatten();
-            if open.any(|it| it["session"] == session) {
-                params["session"] = session.into();
-                let answer: T = client.call(method, params).await?;
-                let text = || safe_line(words(&answer).trim_end()) + "\n";
-                return self.printer.show(&answer, text).await.map(|()| 0);
-            }
-        }
-        Err(Failure::new(format!(
-            "No session {session:?} is open. `cellkeep sessions` shows those that are."
-        )))
+        let answer: T = self.scope.ask_open_session(method, params).await?;
+        let text = || safe_line(words(&answer).trim_end()) + "\n";
+        self.printer.show(&answer, text).await.map(|()| 0)
     }
 }

@@ -8,9 +8,11 @@ use cellkeep::{Cell, ErrorKind};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::eval::folder_session;
 use crate::config::{Config, SettingsArgs};
 use crate::console::Failure;
 use crate::daemon::client::{Address, Client};
@@ -34,6 +36,26 @@ pub struct Scope {
 impl Scope {
     pub fn managers(&self) -> Result<Managers, Failure> {
         Managers::new(self.settings.load()?, self.session.clone())
+    }
+
+    /// Asks the manager that has the session open, since another would open an empty one.
+    pub async fn ask_open_session<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        mut params: Value,
+    ) -> Result<T, Failure> {
+        let session = self.session.clone().map_or_else(folder_session, Ok)?;
+        for mut client in self.managers()?.running().await {
+            let listed: Value = (client.ask("session.list", json!({})).await).unwrap_or_default();
+            let mut open = listed["sessions"].as_array().into_iter().flatten();
+            if open.any(|it| it["session"] == session) {
+                params["session"] = session.into();
+                return Ok(client.call(method, params).await?);
+            }
+        }
+        Err(Failure::new(format!(
+            "No session {session:?} is open. `cellkeep sessions` shows those that are."
+        )))
     }
 }
 

@@ -15,6 +15,7 @@ mod notice_command;
 mod notices;
 mod saves;
 mod sessions;
+mod staged;
 mod streaming;
 mod table;
 mod top;
@@ -68,6 +69,8 @@ pub enum Command {
     File(files::Command),
     #[command(flatten)]
     Copies(copies::Command),
+    #[command(flatten)]
+    Staged(staged::Command),
     /// Write a session's variables to a file
     ///
     /// It waits for no cell. What cannot be saved is named on standard error.
@@ -92,6 +95,8 @@ pub enum Command {
     #[command(after_help = EXITS)]
     Ack(notices::AckArgs),
     /// End one of the daemon's sessions, with its cells and variables
+    ///
+    /// A staged workspace is synced first. If any change is not applied, the exit code is 1.
     #[command(after_help = EXITS)]
     Close(close::Close),
     /// Stop the daemon's cells and end it; their notices are kept
@@ -121,6 +126,7 @@ impl Command {
             Self::Copies(command) => command.run().await,
             Self::Save(args) => saves::save(args).await,
             Self::Load(args) => saves::load(args).await,
+            Self::Staged(command) => command.run().await,
             Self::Status(args) => notices::status(args).await,
             Self::Notices(args) => notices::notices(args).await,
             Self::Ack(args) => notices::ack(args).await,

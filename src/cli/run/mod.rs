@@ -44,7 +44,8 @@ whole script, or a code cell of a notebook. Options follow the fence's label or 
 
 Exit codes:
   0    every cell completed, or failed as it said it would
-  1    a cell failed or was cancelled, or standard output closed or stalled
+  1    a cell failed or was cancelled, a staged change was not applied, or standard output
+       closed or stalled
   2    bad usage, settings or input; nothing ran
   130  SIGINT
   143  SIGTERM";
@@ -109,10 +110,19 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         tokio::select! {
             () = runner.close(&mut record) => {}
             () = signals.second() => {}
-            () = sleep(GRACE) => if record.outcome.cause().is_some() {
+            () = sleep(GRACE) => if record.outcome.cause().is_some() && !runner.is_syncing() {
                 let message = format!("The cells had not stopped after {} s, so they were killed.", GRACE.as_secs());
                 record.outcome.fail(Fault::new(Reason::Unknown, "grace", message));
             },
+        }
+        // A sync takes as long as it takes.
+        tokio::select! {
+            biased;
+            () = runner.report_sync(&mut record) => {}
+            () = signals.second() => {
+                let message = "The sync was cut short. `cellkeep recoveries` lists what is left of it.";
+                record.outcome.fail_last(Fault::new(Reason::Unknown, "sync", message.into()));
+            }
         }
     }
     let Record {

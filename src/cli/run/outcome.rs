@@ -143,6 +143,11 @@ impl Outcome {
         }
     }
 
+    /// Kept however many came before it.
+    pub fn fail_last(&mut self, fault: Fault) {
+        self.faults.push(fault);
+    }
+
     pub fn record(&mut self, block: &Block, cell: &Cell, standing: Standing) {
         self.standings.push(standing);
         if standing == Standing::Bad {

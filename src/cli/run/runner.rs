@@ -2,7 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use cellkeep::{Cause, EventKind, Language, Manager, OnTimeout, Session};
+use cellkeep::{
+    Cause, Closed, EventKind, Language, Manager, OnClose, OnTimeout, Recovery, Session,
+    WorkspaceMode,
+};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::feed::{Feed, Item};
@@ -41,6 +46,8 @@ pub struct Runner {
     live: Vec<LiveCell>,
     ticks: Interval,
     is_ending: bool,
+    /// The close of a staged session, once it has begun.
+    syncing: Option<BoxFuture<'static, cellkeep::Result<Closed>>>,
 }
 
 impl Runner {
@@ -59,6 +66,7 @@ impl Runner {
             live: Vec::new(),
             ticks,
             is_ending: false,
+            syncing: None,
         })
     }
 
@@ -107,14 +115,40 @@ impl Runner {
     /// Cancels what still runs, reports it, and ends the kernels.
     pub async fn close(&mut self, record: &mut Record) {
         self.is_ending = true;
+        let mode = self.session.settings().and_then(|it| it.workspace_mode);
+        if mode == Some(WorkspaceMode::Staged) {
+            self.syncing = Some(self.session.close_with(OnClose::Sync).boxed());
+        }
         let shut_down = self.manager.shutdown();
         tokio::join!(shut_down, async {
             while self.step(record).await.is_ok() {}
         });
+        self.close_services().await;
+    }
+
+    async fn close_services(&mut self) {
         self.upstreams.close().await;
         if let Some(socket) = self.socket.take() {
             socket.close().await;
         }
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        self.syncing.is_some()
+    }
+
+    /// Waits for the sync that [`close`](Self::close) began, if it did, and reports it.
+    pub async fn report_sync(&mut self, record: &mut Record) {
+        let Some(syncing) = self.syncing.take() else {
+            return;
+        };
+        let closed = syncing.await.unwrap_or_default();
+        record.report.synced(&closed);
+        if let Some(folder) = &closed.recovery {
+            let fault = Fault::new(Reason::Unknown, "sync", Recovery::advice(folder));
+            record.outcome.fail_last(fault);
+        }
+        self.close_services().await;
     }
 
     fn holds_up(&self, language: Language) -> bool {

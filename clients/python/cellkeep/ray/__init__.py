@@ -29,7 +29,7 @@ class AsyncCluster(AsyncSessions):
         async def start(host: Host) -> Router:
             return Router(nodes, host)
 
-        super().__init__(start, unflagged(settings))
+        super().__init__(start, unflagged(settings), settings)
 
     async def nodes(self) -> dict[str, str]:
         """Each open session's node id. One that lost its node has none until its next run."""

@@ -77,6 +77,13 @@ class Router:
                 return await self._list(resident, params)
             case "session.list":
                 return await self._list_sessions(params)
+            case "workspace.recoveries":
+                asked = (self._ask_if_alive(node, method, params) for node in self._nodes.values())
+                parts = [part.get("recoveries", ()) for part in await asyncio.gather(*asked)]
+                # Nodes on one machine share a state folder.
+                return {
+                    "recoveries": [*{it["folder"]: it for part in parts for it in part}.values()]
+                }
             case "drain":
                 return await self._drain()
             case "run" | "session.open" | "session.fork" if self._is_draining:
@@ -103,6 +110,8 @@ class Router:
                 return (node and await self._ask_if_alive(node, method, params)) or {"killed": 0}
             case "session.fork":
                 return await self._fork(resident, params)
+            case "workspace.changes" | "workspace.sync" | "workspace.discard":
+                return await self._ask_at_home(resident, method, params)
             case "session.restore" | "undo":
                 return await self._ask_at_home(resident, method, params)
             case "variables" | "file.write" | "file.read" | "file.list" | "file.remove":
@@ -345,12 +354,13 @@ class Router:
     async def _close_session(self, resident: Resident, params: Json) -> Json:
         async with resident.placing:
             node, resident.opening, resident.is_open = resident.node, None, False
+        closed: Json = {}
         if node:
             with contextlib.suppress(DisconnectedError, UnknownSessionError):
-                await node.connection.request("session.close", params)
+                closed = await node.connection.request("session.close", params)
                 await self._collect(node)
         resident.untold.clear()
-        return {"notices": list(resident.notices.values())}
+        return closed | {"notices": list(resident.notices.values())}
 
     def _relay(self, event: Json, size: int) -> None:
         """The ledger speaks of notices and counts; a node's other events pass through."""

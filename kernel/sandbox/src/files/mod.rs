@@ -185,7 +185,8 @@ impl Files {
         real: &Path,
         growth: impl FnOnce(Option<&Metadata>) -> u64,
     ) -> Result<(), Fault> {
-        if !self.policy.is_scratch(real) && self.policy.own_files.is_none() {
+        let limited = self.policy.limited_folder();
+        if !self.policy.is_scratch(real) && limited == self.policy.scratch {
             return Ok(());
         }
         let growth = growth(self.reach(real).symlink_metadata().ok().as_ref());
@@ -194,8 +195,7 @@ impl Files {
             return Ok(());
         }
         let limit = self.policy.temp_mb.saturating_mul(1 << 20);
-        let own = self.policy.own_files.as_ref().map(|own| &own.changes);
-        let used = Tally::new(own.unwrap_or(&self.policy.scratch), limit).finish();
+        let used = Tally::new(limited, limit).finish();
         let Some(room) = limit.checked_sub(used.saturating_add(growth)) else {
             let reason = format!(
                 "the session's temporary files would pass `tempMb` ({} MiB). Empty some, as \
@@ -280,7 +280,7 @@ impl Files {
 
     fn allow_write(&self, real: &Path) -> Result<(), Fault> {
         self.allow(real, "write", self.policy.may_write(real))?;
-        let controls_git = self.policy.writable().any(|root| {
+        let controls_git = self.policy.guards_git_in().any(|root| {
             let git = root.join(".git");
             real == git || within(real, GIT_CONTROLS.map(|name| git.join(name)))
         });

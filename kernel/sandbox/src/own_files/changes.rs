@@ -48,13 +48,18 @@ pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
 
 impl Level {
     fn new(from: OwnedFd, to: OwnedFd) -> io::Result<Self> {
-        let mut value = [0; 8];
-        if let Ok(length) = fgetxattr(&from, OPAQUE, &mut value[..]) {
-            fsetxattr(&to, OPAQUE, &value[..length], XattrFlags::empty())?;
+        if is_opaque(from.as_fd()) {
+            fsetxattr(&to, OPAQUE, b"y", XattrFlags::empty())?;
         }
         let from = Dir::new(from)?;
         Ok(Self { from, to })
     }
+}
+
+/// Whether a folder of an upper layer hides the lower one's.
+pub fn is_opaque(folder: BorrowedFd) -> bool {
+    let mut value = [0; 1];
+    fgetxattr(folder, OPAQUE, &mut value[..]) == Ok(1) && value == *b"y"
 }
 
 /// A folder is made empty, and returned to be filled.
@@ -85,7 +90,7 @@ fn copy_entry(from: BorrowedFd, to: BorrowedFd, name: &CStr) -> io::Result<Optio
 }
 
 /// Holes stay holes, or a cell could have the copy fill the disk.
-fn copy_data(source: &File, mut target: &File, size: u64) -> io::Result<()> {
+pub fn copy_data(source: &File, mut target: &File, size: u64) -> io::Result<()> {
     let mut end = 0;
     while end < size {
         let start = match seek(source, SeekFrom::Data(end)) {

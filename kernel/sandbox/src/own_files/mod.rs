@@ -4,6 +4,7 @@
 //! through their root, and each kernel gets copies of the mounts.
 
 mod changes;
+mod overlay;
 
 use std::ffi::CString;
 use std::fs::{self, DirBuilder};
@@ -11,7 +12,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{DupFlags, dup3};
@@ -19,6 +20,8 @@ use rustix::mount::{MountFlags, mount, mount_remount};
 use rustix::process::chdir;
 use rustix::thread::move_into_link_name_space;
 
+pub use self::changes::{copy_data, is_opaque};
+pub use self::overlay::Overlay;
 use crate::grants::own_tmp;
 use crate::mounts::{copy_of, own_the_mounts};
 use crate::namespaces::{in_child, in_mapped_child};
@@ -51,11 +54,17 @@ pub fn create(policy: &Policy, changes: &Path) -> Result<OwnFiles, String> {
     }
     let _ = own_tmp(policy).map(|folder| DirBuilder::new().mode(0o700).create(folder));
     for (index, root) in roots.iter().enumerate() {
-        let earlier = (policy.own_files.as_ref()).map(|it| it.changes.join(index.to_string()));
+        let earlier = (policy.own_files.as_ref()).and_then(|it| match &it.staged_in {
+            Some(upper) => (*root == policy.workspace).then(|| upper.clone()),
+            None => Some(it.changes.join(format!("{index}/upper"))),
+        });
         prepare(root, earlier.as_deref(), &changes.join(index.to_string()))
             .map_err(|error| format!("its changes to {root:?} cannot be copied: {error}"))?;
     }
-    mount_all(policy, changes).map_err(|error| {
+    // Nothing outlives the manager, so no write need ever be synced.
+    let options =
+        (0..).map(|index| format!("volatile,upperdir={index}/upper,workdir={index}/work"));
+    mount_all(roots.into_iter().zip(options), changes).map_err(|error| {
         format!(
             "an overlay cannot be mounted: {error}. The state folder must lie on a local file \
              system that is no overlay itself, and nothing may be mounted inside a writable path"
@@ -69,7 +78,7 @@ fn prepare(root: &Path, earlier: Option<&Path>, layer: &Path) -> io::Result<()> 
     folders.create(layer.join("work"))?;
     folders.create(&upper)?;
     if let Some(earlier) = earlier {
-        changes::copy(&earlier.join("upper"), &upper)?;
+        changes::copy(earlier, &upper)?;
     }
     // An overlay's top has the owner and mode of this folder. Only root can pass on the owner.
     let original = root.metadata()?;
@@ -77,19 +86,23 @@ fn prepare(root: &Path, earlier: Option<&Path>, layer: &Path) -> io::Result<()> 
     fs::set_permissions(&upper, original.permissions())
 }
 
-fn mount_all(policy: &Policy, changes: &Path) -> io::Result<OwnFiles> {
+/// Each root comes with its options, whose paths start at `changes`.
+fn mount_all(
+    roots: impl IntoIterator<Item = (PathBuf, String)>,
+    changes: &Path,
+) -> io::Result<OwnFiles> {
     let mut layers = Vec::new();
-    for (index, root) in writable_roots(policy).iter().enumerate() {
+    for (root, options) in roots {
         let lower = placeholder()?;
-        // Nothing outlives the manager, so no write need ever be synced.
         let options = format!(
-            "userxattr,volatile,lowerdir=/proc/self/fd/{},upperdir={index}/upper,workdir={index}/work",
+            "userxattr,lowerdir=/proc/self/fd/{},{options}",
             lower.as_raw_fd()
         );
-        layers.push((c_path(root)?, lower, CString::new(options)?));
+        layers.push((c_path(&root)?, lower, CString::new(options)?));
     }
     let mut own = OwnFiles {
         changes: changes.into(),
+        staged_in: None,
         root: placeholder()?,
         namespaces: [placeholder()?, placeholder()?],
     };
@@ -142,7 +155,7 @@ pub fn for_keeper(policy: &Policy) -> io::Result<Vec<OwnedFd>> {
             None => in_mapped_child(work),
         }
     }?;
-    let limited = hold(own.map_or(&policy.scratch, |own| &own.changes))?;
+    let limited = hold(policy.limited_folder())?;
     Ok(mounts.into_iter().map(|it| it.1).chain([limited]).collect())
 }
 

@@ -50,6 +50,7 @@ impl SessionCore {
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.fill_stage().await?;
         let session = self.clone();
         let task = (self.drivers).spawn_blocking_on(move || work(&session), &self.services.runtime);
         let failed = |error| Err(Error::unavailable(format!("Cannot use the save: {error}.")));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use cellkeep::{Cell, Event, Manager};
+use cellkeep::{Cell, Closed, Event, Manager};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -79,6 +79,14 @@ impl Report for Json {
             }
         }
         Ok(())
+    }
+
+    fn synced(&mut self, closed: &Closed) {
+        let recovery = closed.recovery.as_ref().map(|it| it.to_string_lossy());
+        self.emit(
+            "workspace_synced",
+            json!({"sync": closed.sync, "recovery": recovery}),
+        );
     }
 
     fn finish(&mut self, outcome: &Outcome, duration: Duration) {

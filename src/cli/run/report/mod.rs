@@ -7,7 +7,7 @@ mod plain;
 
 use std::time::Duration;
 
-use cellkeep::{Cell, Event};
+use cellkeep::{Cell, Closed, Event};
 pub use image_folder::ImageFolder;
 pub use json::Json;
 pub use plain::Plain;
@@ -34,6 +34,9 @@ pub trait Report {
 
     /// The cells that are running, each with its phase.
     fn progress(&mut self, _cells: &[(&LiveCell, Option<String>)]) {}
+
+    /// What became of a staged workspace's changes.
+    fn synced(&mut self, closed: &Closed);
 
     fn finish(&mut self, outcome: &Outcome, duration: Duration);
 }

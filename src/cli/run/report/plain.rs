@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cellkeep::{Cause, Cell};
+use cellkeep::{Cause, Cell, Closed};
 use cellkeep_manager::render::{self, Part};
 
 use super::layout::Layout;
@@ -185,6 +185,14 @@ impl Report for Plain {
         let line = [(CYAN, SPINNER[self.frame]), (PLAIN, " "), (DIM, &text)];
         self.layout
             .progress(if cells.is_empty() { &[] } else { &line });
+    }
+
+    fn synced(&mut self, closed: &Closed) {
+        if let Some(synced) = &closed.sync {
+            self.layout.say(&[]);
+            self.layout.say(&[(CYAN, "⇄ "), (BOLD, "Sync")]);
+            self.layout.quote(PLAIN, &synced.describe());
+        }
     }
 
     fn finish(&mut self, outcome: &Outcome, duration: Duration) {
