@@ -21,9 +21,9 @@ pub use cellkeep_kernel::{
     Variable, Verdict,
 };
 pub use cellkeep_manager::{
-    Cause, Cell, CellHandle, CellState, Change, ChangeKind, Closed, CopyFiles, Error, ErrorKind,
-    Event, EventKind, FileEntry, FileKind, FilePiece, Forked, Info, KernelInfo, Manager,
-    NetworkMax, Notice, NoticeQuery, OnClose, OnTimeout, OutputPage, Packages, PendingRun,
+    Activity, Cause, Cell, CellHandle, CellState, Change, ChangeKind, Closed, CopyFiles, Error,
+    ErrorKind, Event, EventKind, FileEntry, FileKind, FilePiece, Forked, Info, KernelInfo, Manager,
+    NetworkMax, Notice, NoticeQuery, Nudge, OnClose, OnTimeout, OutputPage, Packages, PendingRun,
     Recovery, Restored, Result, Run, Sandbox, SaveReport, SavedVariable, Session, SessionFiles,
     SessionInfo, SessionUsage, Settings, SkippedVariable, Staged, Status, StatusItem, Streams,
     Subscription, Synced, Tool, ToolCall, ToolCallRecord, Truncated, Unapplied, Undone,

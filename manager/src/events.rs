@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Cell, Notice, Status};
+use crate::{Cell, Notice, Nudge, Status};
 
 /// A subscriber this far behind loses `output` events.
 const LAG_BYTES: usize = 1024 * 1024;
@@ -68,6 +68,14 @@ pub enum EventKind {
     /// A cell went to the background, and will yield a notice.
     #[non_exhaustive]
     CellDetached { cell_id: String, run_id: String },
+    /// A detached cell has long been quiet. It goes on, and still yields its one notice.
+    #[non_exhaustive]
+    Nudge {
+        cell_id: String,
+        run_id: String,
+        #[serde(flatten)]
+        nudge: Nudge,
+    },
     /// A cell settled.
     #[non_exhaustive]
     CellEnd {
@@ -263,6 +271,7 @@ impl Backlog {
                 EventKind::Output { text, .. } => text.len(),
                 EventKind::CellEnd { cell, .. } => cell.weight(),
                 EventKind::Notice { notice } => notice.cell.weight() + notice.content.len(),
+                EventKind::Nudge { nudge, .. } => nudge.stack.as_ref().map_or(0, String::len),
                 EventKind::WakeSourceState(status) => 256 * status.items.len(),
                 _ => 0,
             };

@@ -55,5 +55,5 @@ pub use settings::{
 pub use stage::{Change, ChangeKind, Closed, OnClose, Recovery, Synced, Unapplied, recoveries};
 pub use store::{LOSSES_FILE, unwritten_seq};
 pub use tools::{Tool, ToolCall};
-pub use view::{Cause, Cell, CellState, ToolCallRecord, Truncated, render};
+pub use view::{Activity, Cause, Cell, CellState, Nudge, ToolCallRecord, Truncated, render};
 pub use wording::{clip, quote};

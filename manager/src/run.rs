@@ -251,6 +251,7 @@ impl Cell {
             kernel_generation: None,
             kernel_replaced: None,
             no_checkpoint: None,
+            nudge: None,
             queued: false,
             scratch: run.scratch.is_some(),
             notice_seq: None,

@@ -323,6 +323,7 @@ impl Eval {
                 }
                 None
             }
+            () = self.news.until_nudge(&handle), if !is_run && !is_stop => None,
             () = sleep_until(deadline) => None,
             () = report_progress(&handle, context) => None,
         };

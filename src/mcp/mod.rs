@@ -46,7 +46,8 @@ const LAST_REPLIES: Duration = Duration::from_millis(200);
 Add it to Claude Code:  claude mcp add cellkeep -- cellkeep mcp
 Add it to Codex:        codex mcp add cellkeep -- cellkeep mcp
 
-Unless set, --foreground-limit is 50, --head-bytes 4096, --tail-bytes 12288 and --undo-depth 1.
+Unless set, --foreground-limit is 50, --head-bytes 4096, --tail-bytes 12288, --undo-depth 1
+and --quiet-after 300.
 Exits with 0 when its input ends or on a signal, 1 if it cannot start or leaves staged changes, 2 on bad usage.")]
 pub struct Args {
     /// Keep the session in the daemon under this name, so that it outlives the client
@@ -81,6 +82,7 @@ fn defaults() -> Settings {
     settings.head_bytes = Some(reply::HEAD_BYTES);
     settings.tail_bytes = Some(reply::TAIL_BYTES);
     settings.undo_depth = Some(1);
+    settings.quiet_after = Some(300.0);
     settings
 }
 

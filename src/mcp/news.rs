@@ -1,8 +1,10 @@
 //! What the model has not been told yet. Each piece rides once, at the start of the next reply,
 //! where no client cuts it off.
 
+use std::collections::HashMap;
+
 use cellkeep::{CellHandle, Language, Manager, NoticeQuery, Session};
-use cellkeep_manager::short_notice;
+use cellkeep_manager::{quote, short_notice};
 use futures::FutureExt;
 use rmcp::model::{CallToolResult, ContentBlock};
 use tokio::sync::Mutex;
@@ -14,6 +16,7 @@ use crate::config::flag_names;
 
 /// News past this waits for the next reply.
 const NEWS_BYTES: usize = REPLY_BYTES / 2;
+const NUDGES_BYTES: usize = REPLY_BYTES / 8;
 const NEW_SESSION: &str = "This session is new: no variable of an earlier one exists.";
 
 pub struct News {
@@ -24,6 +27,8 @@ pub struct News {
     untold: Mutex<Vec<CellHandle>>,
     /// What the session held when this server came, until the first reply has told of it.
     found: parking_lot::Mutex<Option<Found>>,
+    /// By run id, the number of the last nudge that was told.
+    nudged: parking_lot::Mutex<HashMap<String, u32>>,
     leaving: CancellationToken,
 }
 
@@ -46,6 +51,7 @@ impl News {
             session,
             untold: Mutex::default(),
             found: Some(found).into(),
+            nudged: Default::default(),
             leaving,
         }
     }
@@ -57,14 +63,14 @@ impl News {
     /// The reply with the news, which then counts as told.
     pub async fn deliver(&self, reply: Reply) -> CallToolResult {
         let mut untold = self.untold.lock().await;
-        let (result, seqs) = self.add(reply, &mut untold).await;
+        let (result, seqs) = self.add(reply, &mut untold, &self.nudges()).await;
         self.acknowledge(&seqs).await;
         result
     }
 
     /// For a reply that the client fetches later: its notices are still to be acknowledged.
     pub async fn enclose(&self, reply: Reply) -> (CallToolResult, Vec<u64>) {
-        self.add(reply, &mut Vec::new()).await
+        self.add(reply, &mut Vec::new(), "").await
     }
 
     pub async fn acknowledge(&self, seqs: &[u64]) {
@@ -73,10 +79,41 @@ impl News {
         }
     }
 
+    /// Resolves once the cell has a nudge that the model has not been told.
+    pub async fn until_nudge(&self, cell: &CellHandle) {
+        let told = self.nudged.lock().get(cell.run_id()).copied();
+        cell.nudged_after(told.unwrap_or_default()).await;
+    }
+
+    fn nudges(&self) -> String {
+        let (mut told, mut text) = (self.nudged.lock(), String::new());
+        let mut quiet = self
+            .session
+            .list(Some(self.session.status().active_count + LISTED_CELLS));
+        quiet.retain(|cell| cell.nudge.is_some());
+        told.retain(|id, _| quiet.iter().any(|cell| cell.run_id == *id));
+        for (id, nudge) in quiet
+            .into_iter()
+            .filter_map(|it| Some((it.run_id, it.nudge?)))
+        {
+            let number = self.manager.cell(&id).map_or(0, |it| it.nudge_number());
+            if text.len() > NUDGES_BYTES || told.insert(id.clone(), number) == Some(number) {
+                continue;
+            }
+            text += &format!("Nudge: {}\n", nudge.describe(&id));
+            if let Some(stack) = &nudge.stack {
+                quote(&mut text, "It is at:", stack);
+            }
+            text += &format!("If that is not expected, use stop with cell_id \"{id}\".\n\n");
+        }
+        text
+    }
+
     async fn add(
         &self,
         mut reply: Reply,
         untold: &mut Vec<CellHandle>,
+        nudges: &str,
     ) -> (CallToolResult, Vec<u64>) {
         let is_other = |run_id: &str| reply.result_of.as_deref() != Some(run_id);
         let (mut news, mut seqs) = (Bulletin::default(), Vec::new());
@@ -113,7 +150,7 @@ impl News {
             reply.text.say(self.introduce(&found).await);
         }
 
-        let mut text = news.finish();
+        let mut text = news.finish() + nudges;
         text += &reply.text.within(REPLY_BYTES.saturating_sub(text.len()));
         reply.images.insert(0, ContentBlock::text(text));
         let mut result = CallToolResult::success(reply.images);

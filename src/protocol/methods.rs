@@ -81,7 +81,9 @@ impl Methods {
         let all = || params.flag("all");
         let staged = || {
             let recovery = params.optional::<String>("recovery")?;
-            Result::Ok(recovery.map_or_else(|| session.staged(), |it| self.manager.recovery(it)))
+            Ok::<_, Error>(
+                recovery.map_or_else(|| session.staged(), |it| self.manager.recovery(it)),
+            )
         };
         Ok(match method {
             "run" => later(session.start(run(&params)?)?),

@@ -65,6 +65,16 @@ class ToolUse:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Nudge:
+    """Says that a detached cell has shown nothing for `quiet_after` seconds or longer."""
+
+    quiet_seconds: float
+    activity: str
+    """`computing`, `tool`, `input` or `waiting`."""
+    stack: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cell:
     """A cell at one moment."""
 
@@ -115,6 +125,8 @@ class Cell:
     kernel_replaced: str | None = None
     """Why this cell found an empty kernel, if no earlier cell reported the loss."""
     no_checkpoint: str | None = None
+    nudge: Nudge | None = None
+    """Its latest nudge, until it shows something again or ends."""
     queued: bool = False
     scratch: bool = False
     """It ran in a throw-away copy. `kernel_state` speaks of the session's own kernel."""
@@ -192,7 +204,7 @@ class Event:
 
     type: str
     """`wake_source_state`, `cell_start`, `output`, `cell_detached`, `cell_end`, `notice`,
-    `network` or `lagged`. Skip any other."""
+    `nudge`, `network` or `lagged`. Skip any other."""
     timestamp: int
     """Milliseconds since the epoch."""
     session: str
@@ -208,6 +220,9 @@ class Event:
     host: str | None = None
     port: int | None = None
     allowed: bool | None = None
+    quiet_seconds: float | None = None
+    activity: str | None = None
+    stack: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,17 +1,15 @@
 //! A handle on one cell.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use cellkeep_kernel::{BoxFuture, InterruptHandle, Kernel, Turn, Usage, Verdict};
+use cellkeep_kernel::{InterruptHandle, Usage, Verdict};
 use tokio::time::timeout;
 
-use crate::cell::{Input, Record};
+use crate::cell::{Input, LOOK_PATIENCE, Record};
 use crate::store::Write;
-use crate::{Cell, Error, OutputPage, Result, limits, wording};
-
-/// The longest that a look at a cell waits for its kernel or for the store.
-const LOOK_PATIENCE: Duration = Duration::from_secs(3);
+use crate::{Cell, Error, OutputPage, Result, limits};
 
 /// One run of a cell. It stays with that run even when the id is used again.
 #[derive(Clone)]
@@ -38,17 +36,24 @@ impl CellHandle {
 
     /// Where the cell's code is now, if it is running. The cell is not disturbed.
     pub async fn stack(&self) -> Option<String> {
-        let stack = timeout(LOOK_PATIENCE, self.ask(|kernel, turn| kernel.stack(turn))?)
-            .await
-            .ok()??;
-        Some(wording::cut(stack, cellkeep_kernel::limits::TEXT_BYTES))
+        self.0.stack().await
     }
 
     /// What the cell's kernel costs now, if the cell is running.
     pub async fn usage(&self) -> Option<Usage> {
-        timeout(LOOK_PATIENCE, self.ask(|kernel, _| kernel.usage())?)
-            .await
-            .ok()
+        self.0.usage().await
+    }
+
+    /// The number of the nudge that stands, which rises with each, or 0.
+    #[doc(hidden)]
+    pub fn nudge_number(&self) -> u32 {
+        self.0.stage.borrow().nudge
+    }
+
+    /// Resolves once a nudge with a higher number stands.
+    #[doc(hidden)]
+    pub async fn nudged_after(&self, number: u32) {
+        self.0.reach(|stage| stage.nudge > number).await;
     }
 
     /// The settled cell. Abandoning the wait changes nothing.
@@ -122,26 +127,13 @@ impl CellHandle {
         }
         let _in_order = self.0.feeding.lock().await;
         self.0.reach(|stage| stage.code_started || stage.done).await;
-        let sent = self.ask(|kernel, turn| kernel.send(turn, text, eof));
+        let sent = self.0.ask(|kernel, turn| kernel.send(turn, text, eof));
         let sent = sent.ok_or_else(|| {
             Error::invalid(format!("Cell {id} has ended, so it takes no more input."))
         })?;
-        sent.await.map_err(Error::invalid)
-    }
-
-    /// Puts a question to the kernel, if it is running this cell.
-    fn ask<T>(
-        &self,
-        question: impl FnOnce(&mut dyn Kernel, Turn) -> BoxFuture<'static, T>,
-    ) -> Option<BoxFuture<'static, T>> {
-        let record = &self.0;
-        if !record.stage.borrow().code_started || record.is_settled() {
-            return None;
-        }
-        record
-            .session()?
-            .kernel_slot(record.language)
-            .with_kernel(|kernel| question(kernel, record.turn))
+        sent.await.map_err(Error::invalid)?;
+        self.0.has_input_ended.fetch_or(eof, Ordering::Relaxed);
+        Ok(())
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) struct Limits {
     pub on_timeout: OnTimeout,
     pub foreground: Option<Duration>,
     pub hard: Duration,
+    pub quiet: Option<Duration>,
 }
 
 impl Limits {
@@ -30,6 +31,7 @@ impl Limits {
             timeout,
             on_timeout: run.on_timeout.unwrap_or(settings.on_timeout),
             foreground: settings.foreground_limit,
+            quiet: settings.quiet_after,
             hard: hard.min(settings.hard_limit_max),
         }
     }
@@ -99,6 +101,7 @@ impl Clock {
             on_timeout,
             foreground,
             hard,
+            ..
         } = self.limits;
         let start = if self.is_paused() {
             self.calling_since + LONGEST_PAUSE.max(timeout)

@@ -221,7 +221,7 @@ impl Job {
         };
         tokio::select! {
             biased;
-            () = self.record.nudge.notified() => {}
+            () = self.record.changed.notified() => {}
             () = sleep_until(deadline) => {
                 self.record.apply(input);
             }

@@ -18,7 +18,7 @@ impl Record {
     /// The cell's timeout waits too, as it does for a host tool. `None` if the cell ends first.
     pub async fn wait_for_user<T>(&self, answer: impl Future<Output = T>) -> Option<T> {
         self.life.lock().clock.open_call();
-        self.nudge.notify_one();
+        self.changed.notify_one();
         let _pause = Pause(self);
         let mut stage = self.stage.subscribe();
         tokio::select! {
@@ -31,6 +31,6 @@ impl Record {
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
         self.0.life.lock().clock.close_call();
-        self.0.nudge.notify_one();
+        self.0.changed.notify_one();
     }
 }

@@ -37,6 +37,8 @@ pub(crate) type Reply = oneshot::Sender<Result<Cell>>;
 pub(crate) struct Stage {
     pub code_started: bool,
     pub detached: bool,
+    /// The number of the nudge that stands, or 0.
+    pub nudge: u32,
     /// Settled or refused.
     pub done: bool,
 }
@@ -54,7 +56,10 @@ pub(crate) struct Record {
     pub is_scratch: bool,
     /// Keeps texts for standard input in the order in which they were sent.
     pub feeding: tokio::sync::Mutex<()>,
+    pub has_input_ended: AtomicBool,
     pub awaits_ack: AtomicBool,
+    /// When it last showed anything, or else got its turn.
+    pub(super) heard: watch::Sender<Instant>,
     session: Option<Weak<dyn Host>>,
     pub stage: watch::Sender<Stage>,
     pub output: Mutex<Output>,
@@ -62,7 +67,7 @@ pub(crate) struct Record {
     pub(super) life: Mutex<Life>,
     pub(super) shown: Mutex<Cell>,
     /// Tells the driver that `life` has changed.
-    pub(super) nudge: Notify,
+    pub(super) changed: Notify,
     pub(super) accepted: Instant,
     pub(super) display_permits: Mutex<DisplayPermits>,
     hold: Mutex<Option<Hold<NoticePublisher>>>,
@@ -128,6 +133,7 @@ impl Record {
         record.stage.send_replace(Stage {
             code_started: true,
             detached: true,
+            nudge: 0,
             done: true,
         });
         record.content = saved.content.unwrap_or_default().into();
@@ -154,7 +160,9 @@ impl Record {
             takes_stdin: false,
             is_scratch: cell.scratch,
             feeding: tokio::sync::Mutex::default(),
+            has_input_ended: AtomicBool::new(false),
             awaits_ack: AtomicBool::new(false),
+            heard: watch::Sender::new(accepted),
             session: None,
             stage: watch::Sender::default(),
             output: Mutex::new(output),
@@ -167,7 +175,7 @@ impl Record {
                 claim: Claim::default(),
             }),
             shown: Mutex::new(cell),
-            nudge: Notify::new(),
+            changed: Notify::new(),
             accepted,
             display_permits: Mutex::default(),
             hold: Mutex::new(None),
@@ -220,7 +228,7 @@ impl Record {
         {
             self.enter(&mut life, phase, Input::Detach);
         }
-        self.nudge.notify_one();
+        self.changed.notify_one();
         true
     }
 
@@ -238,6 +246,7 @@ impl Record {
 
     fn begin_turn(self: &Arc<Self>, life: &mut Life) {
         life.clock.start_turn();
+        self.heard.send_replace(Instant::now());
         if let Some(session) = self.session() {
             if self.resets {
                 let slot = session.kernel_slot(self.language);
@@ -281,6 +290,7 @@ impl Record {
                 ..self.without_output()
             })))
         };
+        let quiet = life.clock.limits.quiet;
         self.services.commit(stored, move || {
             let hold = session
                 .notices()
@@ -291,6 +301,9 @@ impl Record {
             *record.hold.lock() = Some(hold);
             session.refuse_queue_behind(&record);
             record.stage.send_modify(|stage| stage.detached = true);
+            if let Some(patience) = quiet {
+                (record.services.runtime).spawn(record.clone().watch_for_quiet(patience));
+            }
             if let Some(reply) = reply {
                 let _ = reply.send(Ok(answer));
             }
@@ -327,6 +340,7 @@ impl Record {
 
     fn claim(self: &Arc<Self>, life: &mut Life, end: End, input: Input) {
         life.claim.duration_ms = self.age_ms();
+        (self.stage).send_if_modified(|stage| std::mem::take(&mut stage.nudge) > 0);
         match input {
             // A cell that ended by itself settles in the same breath, and is shown then.
             Input::Completed | Input::Failed(_) => return,
@@ -554,7 +568,7 @@ impl Record {
         });
     }
 
-    fn emit(&self, event: impl Fn(String, String) -> EventKind) {
+    pub(super) fn emit(&self, event: impl Fn(String, String) -> EventKind) {
         self.services.event_bus.emit(&self.session_name, |_| {
             event(self.cell_id.clone(), self.run_id.clone())
         });
@@ -564,7 +578,7 @@ impl Record {
 impl Claim {
     fn write(&self, end: End, cell: &mut Cell) {
         (cell.state, cell.cause) = (end.state, end.cause);
-        cell.duration_ms = self.duration_ms;
+        (cell.duration_ms, cell.nudge) = (self.duration_ms, None);
         cell.hard_limit_seconds = self.hard_limit_seconds;
         cell.value.clone_from(&self.value);
         cell.error.clone_from(&self.error);

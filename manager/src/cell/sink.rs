@@ -111,6 +111,14 @@ impl Sink {
         ))
     }
 
+    /// Takes something that shows the cell to be making progress.
+    fn hear(&self, take: impl FnOnce(&mut Open)) {
+        self.with(|open| {
+            open.record.heard.send_replace(Instant::now());
+            take(open);
+        });
+    }
+
     fn with<R>(&self, use_it: impl FnOnce(&mut Open) -> R) -> Option<R> {
         self.open.lock().as_mut().map(use_it)
     }
@@ -153,11 +161,11 @@ impl Open {
 
 impl CellSink for Sink {
     fn output(&self, bytes: &[u8]) {
-        self.with(|open| open.write(bytes));
+        self.hear(|open| open.write(bytes));
     }
 
     fn error_output(&self, bytes: &[u8]) {
-        self.with(|open| {
+        self.hear(|open| {
             if open.record.shown.lock().stderr.is_none() {
                 return open.write(bytes);
             }
@@ -180,7 +188,7 @@ impl CellSink for Sink {
 
     fn display(&self, display: Display) {
         let bytes = display_bytes(&display);
-        self.with(|open| match open.refusal_of_display(bytes) {
+        self.hear(|open| match open.refusal_of_display(bytes) {
             None => {
                 open.display_bytes += bytes;
                 open.record.shown.lock().displays.push(display);
@@ -194,7 +202,7 @@ impl CellSink for Sink {
     }
 
     fn phase(&self, title: &str) {
-        self.with(|open| open.record.shown.lock().phase = Some(wording::one_line(title, 200)));
+        self.hear(|open| open.record.shown.lock().phase = Some(wording::one_line(title, 200)));
     }
 
     fn no_checkpoint(&self, reason: &str) {
@@ -266,7 +274,7 @@ impl CellSink for Sink {
             let clock = &mut open.record.life.lock().clock;
             clock.set_computing(computing);
             if clock.open_calls() > 0 {
-                open.record.nudge.notify_one();
+                open.record.changed.notify_one();
             }
         });
     }
@@ -314,7 +322,7 @@ impl OpenCall {
         }
         clock.open_call();
         self.pauses = true;
-        self.record.nudge.notify_one();
+        self.record.changed.notify_one();
         Ok(())
     }
 
@@ -327,7 +335,7 @@ impl Drop for OpenCall {
     fn drop(&mut self) {
         if self.pauses {
             self.record.life.lock().clock.close_call();
-            self.record.nudge.notify_one();
+            self.record.changed.notify_one();
         }
         let mut shown = self.record.shown.lock();
         if !shown.is_settled()

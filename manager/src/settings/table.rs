@@ -39,6 +39,9 @@ settings! {
     /// Seconds after which any cell is cancelled
     hard_limit: f64 { rule: PositiveSeconds, default: 1800.0 }
 
+    /// Seconds without output after which a detached cell causes a nudge
+    quiet_after: f64 { rule: PositiveSeconds, note: "none; 300 under MCP", see: "sessions.md#quiet-cells" }
+
     /// The cap on every timeout and hard limit
     hard_limit_max: f64 { rule: PositiveSeconds, default: 86_400.0, operator_only: true }
 

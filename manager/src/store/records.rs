@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::output::HeadAndTail;
-use crate::{Cause, Cell, CellState, Settings, ToolCallRecord, Truncated};
+use crate::{Cause, Cell, CellState, Nudge, Settings, ToolCallRecord, Truncated};
 
 /// A detached cell as it is stored. Stores of earlier releases hold this shape.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -91,7 +91,9 @@ struct StoredCell {
     scratch: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     notice_seq: Option<u64>,
-    // These two are asked of a live kernel.
+    // These three are asked of a live kernel.
+    #[serde(skip)]
+    nudge: Option<Box<Nudge>>,
     #[serde(skip)]
     stack: Option<String>,
     #[serde(skip)]

@@ -6,7 +6,7 @@ use cellkeep_kernel::{CellError, Display, JsonText, KernelState, Language, Usage
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::render;
+use super::{Nudge, render};
 use crate::wording;
 
 /// Where a cell stands.
@@ -144,6 +144,9 @@ pub struct Cell {
     /// With rollback on, why it ran without a checkpoint, or left a kernel that cannot have one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_checkpoint: Option<String>,
+    /// Its latest nudge, until it shows something again or ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nudge: Option<Box<Nudge>>,
     /// Whether it has not had its turn.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub queued: bool,

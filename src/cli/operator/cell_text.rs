@@ -133,7 +133,9 @@ pub fn standing(cell: &Cell) -> String {
 
 /// All that is known of a cell, for `peek` and `top`.
 pub fn details(cell: &Cell) -> String {
+    let nudge = cell.nudge.as_ref().map(|it| it.describe(&cell.run_id));
     lines(&cell.output)
         + &displays_and_value(cell)
         + &parts(cell, &[Part::Error, Part::Phase, Part::Stack])
+        + &lines(&nudge.unwrap_or_default())
 }

@@ -44,6 +44,7 @@ fn state(cell: &Cell) -> &'static str {
     match cell.state {
         CellState::Running if cell.queued => "queued",
         CellState::Running => "running",
+        CellState::Detached if cell.nudge.is_some() => "quiet",
         CellState::Detached => "detached",
         _ if !cell.is_settled() => "stopping",
         CellState::Completed => "completed",

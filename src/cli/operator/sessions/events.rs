@@ -101,6 +101,10 @@ fn describe(event: Event) -> Option<String> {
         EventKind::CellDetached { run_id, .. } => {
             format!("detach run={run_id} session={session:?}")
         }
+        EventKind::Nudge { run_id, nudge, .. } => {
+            let (seconds, doing) = (nudge.quiet_seconds, json!(nudge.activity));
+            format!("nudge  run={run_id} session={session:?} quiet={seconds}s activity={doing}")
+        }
         EventKind::CellEnd { cell, .. } => format!("end    {}", end_log::line(&cell)),
         EventKind::Network {
             host,

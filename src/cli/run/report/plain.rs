@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cellkeep::{Cause, Cell, Closed};
+use cellkeep::{Cause, Cell, Closed, Event, EventKind};
 use cellkeep_manager::render::{self, Part};
 
 use super::layout::Layout;
@@ -95,6 +95,17 @@ impl Plain {
 }
 
 impl Report for Plain {
+    fn event(&mut self, event: &Event) {
+        if let EventKind::Nudge { run_id, nudge, .. } = &event.kind {
+            self.layout
+                .say(&[(YELLOW, "… "), (PLAIN, &nudge.describe(run_id))]);
+            if let Some(stack) = &nudge.stack {
+                self.layout.quote(DIM, stack);
+            }
+            self.speaker = Some(String::new());
+        }
+    }
+
     fn started(&mut self, live: &LiveCell) {
         self.heading("▶ ", live);
     }
