@@ -22,7 +22,7 @@ def test_the_defaults_are_the_documented_ones(manager, workspace):
         **{"workspace": str(workspace), "read": [], "write": [], "env": [], "network": False},
         **{"headBytes": 20480, "tailBytes": 51200, "maxColumns": 768, "spillMb": 256},
         **{"tempMb": 16384, "allowHosts": [], "secrets": {}, "packages": "ask"},
-        **{"streams": "merged", "persist": False, "undoDepth": 0},
+        **{"streams": "merged", "persist": False, "undoDepth": 0, "workspaceMode": "direct"},
     }
 
 

@@ -62,7 +62,8 @@ def test_an_idle_close_and_the_end_of_a_server_sync(serve, agent, workspace):
     assert manager.close() == 1
 
     model = agent(*STAGED)
-    assert "cellkeep sync" in model.call("tools/list")["tools"][0]["description"]
+    description = model.call("tools/list")["tools"][0]["description"]
+    assert "cellkeep sync" in description and len(description) <= 2048
     assert "--recovery" in model.py("write('mcp', '2')").text
     assert not (workspace / "mcp").exists()
     assert model.close() == 0 and tree(workspace) == {"idle": "1", "mcp": "2"}

@@ -197,8 +197,6 @@ def two_nodes(nodes):
     asyncio.run(a_manager_dies_on_a_living_node())
     with Cluster() as cluster:
         use_copies(cluster)
-        (staged := Path.cwd() / "staged").mkdir()
-        use_staging(cluster, staged)
     a_save_moves_a_session_to_another_node()
     the_sweep_example_runs(nodes.address)
     eventually(lambda: not managers(), "the managers' end")
@@ -213,6 +211,8 @@ def values(nodes):
         session.run("word = env('WORD')", inputs={"pair": (1, 10**30)})
         assert [variable.name for variable in session.variables()] == ["pair", "word"]
         assert (session.get("pair"), session.get("word")) == ([1, 10**30], "otter")
+        (staged := Path.cwd() / "staged").mkdir()
+        use_staging(cluster, staged)
 
 
 def one_node(nodes):
