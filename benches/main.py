@@ -9,6 +9,7 @@ import costs
 import deno
 import levels
 import load
+import machine
 import network
 import saving
 import stops
@@ -24,6 +25,7 @@ PARTS = {
     "copies": copies.rows,
     "deno": deno.rows,
     "levels": levels.rows,
+    "machine": machine.rows,
     "network": network.rows,
     "saving": saving.rows,
     "stops": stops.rows,

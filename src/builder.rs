@@ -10,6 +10,7 @@ use cellkeep_js::JsLauncher;
 use cellkeep_jupyter::{Installed, JupyterLauncher};
 use cellkeep_manager::{Aliases, Launchers, Setup};
 use cellkeep_python::{PythonLauncher, python_needs};
+use cellkeep_vm::Machines;
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 
@@ -123,8 +124,14 @@ impl Builder {
                 Arc::new(JupyterLauncher::new(kernel, python_needs)),
             );
         }
-        launchers.extend(self.launchers);
+        launchers.extend(self.launchers.clone());
         aliases.retain(|alias, _| !launchers.contains_key(alias));
+        let machines = Machines::new(python_needs);
+        for (language, launcher) in &mut launchers {
+            let has_agent = !self.launchers.contains_key(language)
+                && matches!(language, Language::Python | Language::Bash);
+            *launcher = machines.launcher(*language, launcher.clone(), has_agent);
+        }
         cellkeep_manager::start(Setup {
             hidden: own
                 .chain(config_file)

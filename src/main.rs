@@ -3,6 +3,7 @@
 //! `command` picks one of the front ends `cli`, `rpc` and `mcp`, none of which imports another.
 //! What they share lies below them, in the other folders.
 
+mod agent;
 mod cli;
 mod command;
 mod config;
@@ -21,6 +22,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 fn main() {
+    agent::serve_if_asked();
     let command = command::parse();
     let level = std::env::var("CELLKEEP_LOG")
         .ok()

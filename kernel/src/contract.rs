@@ -54,10 +54,20 @@ pub struct KernelSpec {
     /// Tells sessions apart. A copy that wakes in another home is shut off from its relatives.
     #[doc(hidden)]
     pub home: u64,
+    #[doc(hidden)]
+    pub machine: MachineSpec,
+}
+
+/// The settings of a virtual machine, for a level that has one.
+#[derive(Debug, Clone, Default)]
+pub struct MachineSpec {
+    /// The Linux image; without it one is looked for.
+    pub linux: Option<PathBuf>,
+    pub is_emulated: bool,
 }
 
 /// What becomes of `pip install` and its like in a kernel.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Installs {
     /// Installers work as they would outside.
     Unmanaged,
@@ -82,6 +92,7 @@ impl KernelSpec {
             gateway: None,
             installs: Installs::Unmanaged,
             home: 0,
+            machine: MachineSpec::default(),
         }
     }
 

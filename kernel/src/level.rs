@@ -13,6 +13,8 @@ pub enum Level {
     Basic,
     /// `Basic` inside user, PID, mount and network namespaces.
     Strict,
+    /// `Strict` inside a virtual machine, whose monitor is itself confined as under `Strict`.
+    Vm,
 }
 
 /// What a level does. Code asks this and never compares levels, so a new one has to answer for itself.
@@ -20,11 +22,12 @@ struct Means {
     name: &'static str,
     confines: bool,
     has_namespaces: bool,
+    has_machine: bool,
 }
 
 impl Level {
     #[doc(hidden)]
-    pub const ALL: [Self; 3] = [Self::Off, Self::Basic, Self::Strict];
+    pub const ALL: [Self; 4] = [Self::Off, Self::Basic, Self::Strict, Self::Vm];
 
     fn means(self) -> Means {
         match self {
@@ -32,16 +35,25 @@ impl Level {
                 name: "off",
                 confines: false,
                 has_namespaces: false,
+                has_machine: false,
             },
             Self::Basic => Means {
                 name: "basic",
                 confines: true,
                 has_namespaces: false,
+                has_machine: false,
             },
             Self::Strict => Means {
                 name: "strict",
                 confines: true,
                 has_namespaces: true,
+                has_machine: false,
+            },
+            Self::Vm => Means {
+                name: "vm",
+                confines: true,
+                has_namespaces: true,
+                has_machine: true,
             },
         }
     }
@@ -61,6 +73,12 @@ impl Level {
     #[doc(hidden)]
     pub fn has_namespaces(self) -> bool {
         self.means().has_namespaces
+    }
+
+    /// Whether kernels run in a virtual machine. The other answers then hold for its monitor.
+    #[doc(hidden)]
+    pub fn has_machine(self) -> bool {
+        self.means().has_machine
     }
 
     /// Whether a cell is confined among the host's own files and processes, so that its keeper has

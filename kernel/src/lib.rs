@@ -21,7 +21,7 @@ mod results;
 #[cfg(feature = "async")]
 pub use contract::{
     CellRequest, CellSink, Census, Copied, Installs, Kernel, KernelSpec, LaunchError, Launcher,
-    ToolInfo, Turn, Usage,
+    MachineSpec, ToolInfo, Turn, Usage,
 };
 pub use data::{Bindings, Data, Variable};
 pub use display::{Display, are_displays_kept_as_text, keep_displays_as_text};

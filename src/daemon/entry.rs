@@ -143,6 +143,7 @@ fn refuse_weak_sandbox(settings: &Settings) -> Result<(), Failure> {
     let asked = match settings.sandbox {
         Some(Sandbox::Off) => SandboxLevel::Off,
         Some(Sandbox::Basic) => SandboxLevel::Basic,
+        Some(Sandbox::Strict) => SandboxLevel::Strict,
         _ => return Ok(()),
     };
     match settings.sandbox_min.filter(|least| asked < *least) {
@@ -185,6 +186,7 @@ fn resolved(mut settings: Settings) -> Result<Value, Failure> {
             ))
         })?;
     }
+    settings.vm_kernel = (settings.vm_kernel).map(|image| image.canonicalize().unwrap_or(image));
     launch::portable(settings)
 }
 

@@ -121,6 +121,9 @@ pub fn portable(mut settings: Settings) -> Result<serde_json::Value, Failure> {
             )));
         }
     }
+    if let Some(image) = &mut settings.vm_kernel {
+        *image = std::path::absolute(&image)?;
+    }
     // A bare name is for a search of PATH.
     if let Some(python) = &mut settings.python
         && python.components().count() > 1

@@ -37,6 +37,8 @@ pub(crate) enum Mount {
     Writable,
     /// A writable folder that lies at another path on the host.
     Moved(PathBuf),
+    /// What would stand at another path.
+    Of(PathBuf, Box<Mount>),
     /// A read-only folder with nothing in it but what is mounted beneath.
     Empty,
     /// Covers a file.

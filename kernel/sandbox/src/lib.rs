@@ -18,6 +18,7 @@ mod java;
 mod judge;
 pub mod kin;
 mod layout;
+pub mod monitor;
 mod mounts;
 mod namespaces;
 mod needs;

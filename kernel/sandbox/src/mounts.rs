@@ -97,6 +97,7 @@ fn source(path: &Path, mount: &Mount, plan: &Plan) -> io::Result<OwnedFd> {
     match mount {
         Mount::Writable => copy_of(path, OFlags::empty()),
         Mount::Moved(original) => copy_of(original, OFlags::empty()),
+        Mount::Of(original, mount) => source(original, mount, plan),
         Mount::ReadOnly | Mount::Blank => {
             let blank = Path::new("/dev/null");
             let original = if *mount == Mount::Blank { blank } else { path };

@@ -27,6 +27,8 @@ pub enum Sandbox {
     Basic,
     /// No confinement.
     Off,
+    /// A virtual machine for each session.
+    Vm,
 }
 
 /// Whether cells may install packages from the user's own indexes.

@@ -51,6 +51,9 @@ impl Resolved {
                 serde_json::from_value(level.as_str().into()).expect("a setting names each level");
         }
         fit_network(&mut values, level.as_ref().map_or(true, |it| it.confines()))?;
+        if level.as_ref().is_ok_and(|level| level.has_machine()) {
+            fit_machine(&mut values, &given)?;
+        }
         let resolved = Self { values, level };
         if resolved.level().map_or(true, Level::confines) {
             resolved.refuse_planted_links(&given)?;
@@ -158,6 +161,8 @@ impl Resolved {
         spec.interrupt_grace = self.interrupt_grace;
         spec.parallel_width = self.parallel_width;
         spec.splits_streams = self.streams == Streams::Split;
+        spec.machine.linux.clone_from(&self.vm_kernel);
+        spec.machine.is_emulated = self.vm_emulation == Some(true);
         Ok(spec)
     }
 
@@ -202,9 +207,27 @@ fn fit_network(values: &mut Values, is_confined: bool) -> Result<()> {
     Ok(())
 }
 
+/// Stages the workspace, and refuses what a virtual machine cannot do.
+fn fit_machine(values: &mut Values, given: &Settings) -> Result<()> {
+    values.workspace_mode = WorkspaceMode::Staged;
+    let is_direct = given.workspace_mode == Some(WorkspaceMode::Direct);
+    let lacking = [
+        (is_direct, "workspaceMode direct", "Ask for staged"),
+        (values.network, "network", "List the hosts in allowHosts"),
+        (values.persist, "persist", "Do without it"),
+    ];
+    match lacking.iter().find(|(is_set, ..)| *is_set) {
+        Some((_, setting, remedy)) => Err(Error::invalid(format!(
+            "{setting} is not available under the vm sandbox. {remedy}."
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn level(asked: Sandbox, least: Level) -> Result<Result<Level, String>> {
     let asked = match asked {
         Sandbox::Auto => (least > Level::Basic).then_some(least),
+        Sandbox::Vm => Some(Level::Vm),
         Sandbox::Strict => Some(Level::Strict),
         Sandbox::Basic => Some(Level::Basic),
         Sandbox::Off => Some(Level::Off),

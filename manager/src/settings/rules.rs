@@ -183,6 +183,16 @@ impl Rule<PathBuf> for Workspace {
     }
 }
 
+pub(crate) struct ExistingPath;
+
+impl Rule<PathBuf> for ExistingPath {
+    keeps_type!(PathBuf, Path);
+
+    fn check(&self, name: &str, path: PathBuf) -> Result<PathBuf> {
+        existing(name, &path)
+    }
+}
+
 pub(crate) struct ExistingPaths;
 
 impl Rule<Vec<PathBuf>> for ExistingPaths {

@@ -71,17 +71,23 @@ settings! {
 
     /// How strongly cells are confined
     sandbox: Sandbox {
-        rule: Choice(&["auto", "strict", "basic", "off"]),
+        rule: Choice(&["auto", "vm", "strict", "basic", "off"]),
         default: Sandbox::Auto,
         see: "security.md",
     }
 
     /// The weakest sandbox that a session may have
     sandbox_min: Level {
-        rule: Choice(&["strict", "basic", "off"]),
+        rule: Choice(&["vm", "strict", "basic", "off"]),
         default: Level::Off,
         operator_only: true,
     }
+
+    /// Under `vm`, emulate the processor in software instead of using KVM
+    vm_emulation: bool { rule: Switch, note: "false", see: "vm.md" }
+
+    /// Under `vm`, the Linux image that the machine boots
+    vm_kernel: PathBuf { rule: ExistingPath, note: "the newest in `/boot` that serves" }
 
     /// The folder that cells work in, or `:private` for a temporary one
     workspace: PathBuf {
@@ -93,6 +99,7 @@ settings! {
     workspace_mode: WorkspaceMode {
         rule: Choice(&["direct", "staged"]),
         default: WorkspaceMode::Direct,
+        note: "`staged` under `vm`",
         see: "staging.md",
     }
 

@@ -240,6 +240,10 @@ impl Report {
                 "the level asked for cannot be had",
             ),
         }
+        let has_machine = self.sandbox.is_some_and(SandboxLevel::has_machine);
+        if has_machine && !self.check_machine(config) {
+            return;
+        }
         for language in [Language::Python, Language::JavaScript, Language::Bash] {
             match try_kernel(manager, language).await {
                 Ok(found) => {
@@ -248,14 +252,31 @@ impl Report {
                         self.check_work(manager, &found, is_writable).await;
                     }
                 }
-                // A host without bash is still fit for the others.
-                Err(failure) if language == Language::Bash => {
+                // A host without bash is still fit for the others, and a machine runs no JavaScript.
+                Err(failure)
+                    if language == Language::Bash || (has_machine && language.is_embedded()) =>
+                {
                     self.add(language.title(), Finding::Warning, failure.message)
                 }
                 Err(failure) => self.add(language.title(), Finding::Failed, failure.message),
             }
         }
         self.list_jupyter_kernels(manager, config);
+    }
+
+    /// Says whether every part of a virtual machine is there.
+    fn check_machine(&mut self, config: &Config) -> bool {
+        let settings = &config.settings;
+        let is_emulated = settings.vm_emulation == Some(true);
+        let parts = cellkeep_vm::check_parts(settings.vm_kernel.clone(), is_emulated);
+        let is_whole = parts.iter().all(|(_, found)| found.is_ok());
+        for (name, found) in parts {
+            match found {
+                Ok(detail) => self.add(name, Finding::Ok, detail),
+                Err(why) => self.add(name, Finding::Failed, why),
+            }
+        }
+        is_whole
     }
 
     /// None is started, since some take many seconds.

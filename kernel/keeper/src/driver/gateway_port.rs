@@ -13,7 +13,7 @@ use super::{Command, Driver};
 use crate::wire::ToKeeper;
 
 /// In a network of the kernel's own any port is free. This one lies above those that Linux hands out.
-const INNER_PORT: u16 = 61080;
+pub const INNER_PORT: u16 = 61080;
 const REMARKS_IN_A_CELL: usize = 10;
 
 pub struct GatewayPort {

@@ -135,7 +135,8 @@ impl Driver {
     }
 }
 
-fn display(mime_type: String, data: String) -> Display {
+/// What a kernel sent as a display's data, which is untrusted.
+pub fn display(mime_type: String, data: String) -> Display {
     if mime_type != "application/json" {
         return Display::new(mime_type, Value::String(data));
     }

@@ -34,13 +34,17 @@ use tokio::time::{Instant, Sleep, sleep};
 use self::copies::{CopyReply, Lineage, WakeReply};
 pub use self::dialect::Dialect;
 use self::gateway_port::GatewayPort;
+pub use self::gateway_port::INNER_PORT;
 use self::input::Input;
 use self::link::{Link, Received};
+pub use self::messages::display;
 use self::notes::Limits;
+pub use self::notes::lost;
 use self::output::Output;
 pub use self::start::{Ends, Program, StartError, start};
 pub use self::starter::{Starter, sealed};
 use self::stopping::Phase;
+pub use self::tools::Calls;
 use crate::wire::{Answer, FRAME_BYTES, FromKeeper, FromKernel, ToKeeper, ToKernel};
 
 const QUEUED_COMMANDS: usize = 1024;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cellkeep_sandbox::paths::{on_path, within};
+use cellkeep_sandbox::paths::{Route, on_path, within};
 use cellkeep_sandbox::{Policy, Reach, Warrant, may_read, may_run_unconfined};
 
 use crate::interpreter::is_script;
@@ -40,6 +40,8 @@ fn find(name: &str, policy: &Policy, reach: &mut Reach) -> Option<PathBuf> {
             return None;
         }
         reach.readable.extend(parts);
+        // In a virtual machine this search is made again, among the granted files.
+        reach.links.extend(Route::follow(&named).ok()?.links);
         Some(real)
     })
 }
