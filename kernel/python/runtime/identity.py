@@ -10,7 +10,8 @@ from __future__ import annotations
 from opcode import opmap
 from posix import getpid as _real_id
 from sys import _getframe, modules
-from types import ModuleType
+
+from ._guest import globals_with
 
 _COMPARISON = opmap["COMPARE_OP"]
 
@@ -49,8 +50,7 @@ def keep(old_id: int) -> None:
     global _current
     if not _ids:
         getpid.__module__ = "posix"
-        for module in list(modules.values()):
-            if type(module) is ModuleType and vars(module).get("getpid") is _real_id:
-                vars(module)["getpid"] = getpid
+        for names in globals_with(modules, "getpid", _real_id):
+            names["getpid"] = getpid
     _current = _real_id()
     _ids.update((old_id, _current))

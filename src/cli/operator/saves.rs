@@ -37,21 +37,12 @@ pub struct Load {
 }
 
 pub async fn save(args: Save) -> Result<u8, Failure> {
-    let session = args.scope.session.clone().map_or_else(folder_session, Ok)?;
-    let params = json!({ "session": session, "path": absolute(&args.file)? });
-    for mut client in args.scope.managers()?.running().await {
-        let report: SaveReport = match client.call("session.save", params.clone()).await {
-            Err(CallError::Absent) => continue,
-            Err(error) if error.is_refusal(ErrorKind::UnknownSession) => continue,
-            outcome => outcome.map_err(no_bad_usage)?,
-        };
-        tell("Not saved", &report.skipped).await;
-        let text = || format!("Variables saved: {}.\n", report.saved.len());
-        return args.printer.show(&report, text).await.map(|()| 0);
-    }
-    Err(Failure::new(format!(
-        "No session {session:?} is open. `cellkeep sessions` shows those that are."
-    )))
+    let params = json!({ "path": absolute(&args.file)? });
+    let saving = args.scope.ask_open_session("session.save", params);
+    let report: SaveReport = saving.await.map_err(no_bad_usage)?;
+    tell("Not saved", &report.skipped).await;
+    let text = || format!("Variables saved: {}.\n", report.saved.len());
+    args.printer.show(&report, text).await.map(|()| 0)
 }
 
 pub async fn load(args: Load) -> Result<u8, Failure> {
@@ -93,7 +84,7 @@ fn absolute(file: &Path) -> Result<String, Failure> {
 }
 
 /// A file that is missing or unfit is no bad usage.
-fn no_bad_usage(error: CallError) -> Failure {
+fn no_bad_usage(error: impl Into<Failure>) -> Failure {
     Failure {
         exit_code: 1,
         ..error.into()

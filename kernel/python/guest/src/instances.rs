@@ -1,11 +1,13 @@
-//! Finds the live objects of some types.
+//! Finds the live objects of some types, and the modules that hold an object.
 //!
 //! Python code cannot do that beside other threads. It would let them run while it holds a list of
 //! all objects, and a tuple that one is still building breaks if anything else refers to it.
 
-use pyo3::ffi::PyType_IsSubtype;
+use std::ptr::null_mut;
+
+use pyo3::ffi::{self, PyType_IsSubtype};
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple, PyType};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyType};
 
 /// `among` is `youngest` or `tracked`, of the collector's objects, or `held`, by any of those.
 pub fn find<'py>(
@@ -26,4 +28,32 @@ pub fn find<'py>(
         (kinds.iter()).any(|kind| is_a(it.get_type_ptr(), kind.as_type_ptr()))
     };
     Ok(objects.filter(is_wanted).collect())
+}
+
+/// The globals of each module in which `name` is `value`. It counts no other reference, since in a
+/// new copy that would copy a page for each module.
+pub fn globals_with<'py>(
+    modules: &Bound<'py, PyDict>,
+    name: &Bound<'py, PyString>,
+    value: &Bound<'py, PyAny>,
+) -> Vec<Bound<'py, PyAny>> {
+    let (mut found, mut place, mut module) = (Vec::new(), 0, null_mut());
+    // SAFETY: the GIL is held, and `modules` keeps alive all that is borrowed from it.
+    unsafe {
+        while ffi::PyDict_Next(
+            modules.as_ptr(),
+            &raw mut place,
+            null_mut(),
+            &raw mut module,
+        ) != 0
+        {
+            if ffi::PyModule_CheckExact(module) != 0 {
+                let globals = ffi::PyModule_GetDict(module);
+                if ffi::PyDict_GetItem(globals, name.as_ptr()) == value.as_ptr() {
+                    found.push(Bound::from_borrowed_ptr(modules.py(), globals));
+                }
+            }
+        }
+    }
+    found
 }

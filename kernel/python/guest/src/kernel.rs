@@ -22,6 +22,8 @@ use crate::{memory_reserve, process_limit, signals};
 
 /// A fork holds its processor, so the reply gets a head start through the manager.
 const REPLY_HEAD_START: Duration = Duration::from_micros(300);
+/// Many a fork is closed after one cell, and then needs no further checkpoint.
+const CLOSE_HEAD_START: Duration = Duration::from_millis(20);
 
 struct Connection {
     progress: &'static Progress,
@@ -97,6 +99,7 @@ pub fn serve(runtime: Bound<'_, PyAny>) {
         progress: connection.progress,
         checkpoints: Checkpoints::new(connection.progress, connection.rollback_max_mb),
         had_timer: false,
+        woke_after: None,
     };
     signals::arm_reserve();
     kernel.send(&FromKernel::Ready);
@@ -113,6 +116,8 @@ struct Kernel<'py> {
     checkpoints: Checkpoints,
     /// Whether an alarm was set before the last cell started.
     had_timer: bool,
+    /// In a copy, the last cell of its original.
+    woke_after: Option<u64>,
 }
 
 impl Kernel<'_> {
@@ -120,10 +125,10 @@ impl Kernel<'_> {
         let py = self.runtime.py();
         // A stopped cell keeps its checkpoint until the manager has seen the stop through.
         let may_checkpoint = self.checkpoints.is_due() && !stop_requested();
-        let head_start = if cell() == 0 {
-            Duration::ZERO
-        } else {
-            REPLY_HEAD_START
+        let head_start = match cell() {
+            0 => Duration::ZERO,
+            last if self.woke_after == Some(last - 1) => CLOSE_HEAD_START,
+            _ => REPLY_HEAD_START,
         };
         let timeout = may_checkpoint.then_some(head_start);
         match py.detach(|| link::next_command(timeout)) {
@@ -279,6 +284,7 @@ impl Kernel<'_> {
 
     fn take_over(&mut self, waking: Waking) {
         RESUMED.store(self.progress.undo_cell(), SeqCst);
+        self.woke_after = waking.is_copy().then(cell);
         match waking.finish(&self.runtime) {
             Ok(restored) => self.send(&restored),
             Err(error) => {

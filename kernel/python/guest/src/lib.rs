@@ -131,6 +131,15 @@ mod _guest {
     }
 
     #[pyfunction]
+    fn globals_with<'py>(
+        modules: &Bound<'py, PyDict>,
+        name: &Bound<'py, pyo3::types::PyString>,
+        value: &Bound<'py, PyAny>,
+    ) -> Vec<Bound<'py, PyAny>> {
+        crate::instances::globals_with(modules, name, value)
+    }
+
+    #[pyfunction]
     fn display(
         py: Python<'_>,
         mime_type: String,

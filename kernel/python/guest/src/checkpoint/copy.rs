@@ -135,6 +135,7 @@ impl Copier {
             memory,
             descriptors,
             records,
+            old_process: Some(process),
         };
         let as_copy = parked.sleep(progress, order);
         let Parked {
@@ -150,8 +151,8 @@ impl Copier {
         };
         memory.restore(&mut losses);
         descriptors.restore(&mut losses);
-        // SAFETY: the threads start only after this.
-        unsafe { identity::keep(process, records) };
+        self.unmarked.forget_count();
+        identity::keep(records);
         if let Some(frozen) = frozen {
             // SAFETY: this is the copy for which they were frozen.
             let started = unsafe { revival::start(&frozen.images, records) };
@@ -168,6 +169,10 @@ impl Copier {
 }
 
 impl Waking {
+    pub fn is_copy(&self) -> bool {
+        self.losses.is_copy
+    }
+
     /// Returns what the manager is to be told.
     pub fn finish(self, runtime: &Bound<'_, PyAny>) -> PyResult<FromKernel> {
         let thread_ids = self.losses.thread_ids.clone();

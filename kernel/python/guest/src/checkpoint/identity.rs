@@ -43,11 +43,8 @@ static THREADS: [(AtomicI32, AtomicI32); THREAD_ALLOWANCE as usize] =
 /// Where that record holds it.
 static ID_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
-/// `old_process` is the id that the kernel had.
-///
-/// # Safety
-/// No other thread may run.
-pub unsafe fn keep(old_process: i32, own: ExitRecords) {
+/// Has the stand-ins take effect in this process, before its threads start.
+pub fn keep(own: ExitRecords) {
     PROMOTED.store(os::pid(), SeqCst);
     // SAFETY: it has no preconditions.
     let own_record = unsafe { libc::pthread_self() } as usize;
@@ -55,6 +52,13 @@ pub unsafe fn keep(old_process: i32, own: ExitRecords) {
     for (recorded, _) in THREADS.iter().take_while(|it| it.0.load(SeqCst) != 0) {
         recorded.store(0, SeqCst);
     }
+}
+
+/// Points the libraries at the stand-ins. `old_process` is the id that the kernel had.
+///
+/// # Safety
+/// No other thread may run.
+pub unsafe fn divert(old_process: i32) {
     let next = KNOWN_COUNT.load(SeqCst);
     // SAFETY: up to the caller, and each stand-in has its function's signature.
     for library in unsafe { libraries() } {

@@ -125,6 +125,13 @@ impl Mapping {
 #[derive(Default)]
 pub struct Unmarked(Option<usize>);
 
+impl Unmarked {
+    /// A promotion changes the number but marks nothing, and the next checkpoint follows it at once.
+    pub fn forget_count(&mut self) {
+        self.0.take_if(|count| *count != 0);
+    }
+}
+
 pub struct Memory {
     pub shared: Vec<Mapping>,
     /// Each named semaphore, with its value at the checkpoint.

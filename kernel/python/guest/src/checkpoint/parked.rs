@@ -9,12 +9,15 @@ use rustix::process::{chdir, getcwd};
 
 use super::descriptors::Descriptors;
 use super::fork::{self, ExitRecords};
+use super::identity;
 use super::mappings::Memory;
 
 pub struct Parked {
     pub memory: Memory,
     pub descriptors: Descriptors,
     pub records: ExitRecords,
+    /// The id that the kernel had, until the libraries have been made to keep it.
+    pub old_process: Option<i32>,
 }
 
 impl Parked {
@@ -22,7 +25,9 @@ impl Parked {
     pub fn sleep(&mut self, progress: &Progress, order: u32) -> Option<Waking> {
         // Joining a file tree leaves a process at its root.
         let folder = getcwd(Vec::new());
-        let waking = park(progress, order, self)?;
+        let waking = park(progress, order, self);
+        self.divert();
+        let waking = waking?;
         if waking.has_moved {
             let _ = folder.and_then(chdir);
             self.descriptors.follow_paths();
@@ -30,6 +35,14 @@ impl Parked {
                 .follow_paths(|it| self.descriptors.has_file_of(it));
         }
         Some(waking)
+    }
+
+    /// It reads every library's symbols, so a checkpoint does it once for all its copies.
+    fn divert(&mut self) {
+        if let Some(old_process) = self.old_process.take() {
+            // SAFETY: no thread starts before the sleep is over.
+            unsafe { identity::divert(old_process) };
+        }
     }
 }
 
@@ -39,6 +52,7 @@ impl Sleeper for Parked {
     }
 
     fn fork(&mut self) -> io::Result<Option<i32>> {
+        self.divert();
         // SAFETY: the copy goes on sleeping, and takes no lock until it has started the threads.
         let forked = (self.memory).wholly(|| unsafe { fork::sibling(self.records) });
         forked.map_err(io::Error::other)?
