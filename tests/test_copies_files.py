@@ -51,8 +51,10 @@ def test_nobody_else_sees_the_changes(box, language):
 @pytest.mark.namespaces
 def test_the_temporary_folder_and_the_file_calls_are_its_own_too(manager, workspace):
     base = opened(manager)
-    base.ok("write('local://note', 'base'); write('/tmp/note', 'base')")
+    base.ok("write('local://note', 'base'); write('/tmp/note', 'base'); write('old/f', 'base')")
     fork = base.fork(files="own")
+    assert fork.ok("import os; os.rename('old', 'new'); os.listdir()") == "['new']"
+    assert (workspace / "old/f").read_text() == "base"
     both = "read('local://note'), read('/tmp/note')"
     assert fork.ok(both) == "('base', 'base')"
     fork.ok("write('local://note', 'fork'); write('/tmp/note', 'fork')")

@@ -98,6 +98,23 @@ def test_the_real_folder_changes_only_at_a_sync(box):
 
 
 @EVERY
+def test_the_hosts_folders_can_be_renamed(box):
+    before = {"a/f": "1", "a/in/g": "2", "b/f": "3", "c/f": "4", "full/f": "5"}
+    staged = Staged(box, before)
+    staged.py("os.symlink('/', 'a/out'); os.chmod('a/in', 0o555); P('a').rename('one')")
+    staged.py("os.remove('one/out'); top = os.open('.', os.O_RDONLY)")
+    staged.py("os.replace('b/', 'one/two', src_dir_fd=top, dst_dir_fd=top)")
+    assert "not empty" in staged.session.py("os.rename('c', 'full')")["error"]["message"]
+    value(staged.session.js("require('fs').renameSync('c', 'three')"))
+    assert staged.py("sorted(os.listdir())") == "['full', 'one', 'three']"
+    assert tree(box.workspace) == before
+    staged.sync()
+    after = {"one/f": "1", "one/in/g": "2", "one/two/f": "3", "three/f": "4", "full/f": "5"}
+    assert tree(box.workspace) == after
+    assert (box.workspace / "one/in").stat().st_mode & 0o777 == 0o555
+
+
+@EVERY
 def test_in_a_conflict_the_host_stands_and_the_cells_version_is_saved(box):
     names = ["both", "early", "other", "we-drop", "they-drop", "agreed", "dir/a", "kind/a"]
     staged = Staged(box, dict.fromkeys(names, "0"))

@@ -44,6 +44,8 @@ type CellResult = (
 pub fn connect() -> io::Result<Setup> {
     // SAFETY: this is the kernel, and Python connects once.
     let progress = unsafe { Progress::adopt() }?;
+    // SAFETY: no cell has run, and the kernel starts no thread of its own.
+    unsafe { checkpoint::help_with_renames() };
     link::claim();
     loop {
         if let Waited::Got(ToKernel::Setup(setup)) = link::next_command(None) {

@@ -3,18 +3,19 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    Access, AtFlags, CWD, Mode, OFlags, Timestamps, access, chmod, mkdirat, openat, renameat,
-    symlinkat, utimensat,
+    Access, AtFlags, CWD, Mode, OFlags, Timestamps, access, chmod, mkdirat, openat, symlinkat,
+    utimensat,
 };
 use rustix::io::Errno;
 
 use super::{Fault, FileError, Files, HARMLESS, irregular, regular, stored};
 use crate::grants::own_tmp;
+use crate::own_files::rename;
 use crate::paths::own_path;
 use crate::tally::ENTRY_BYTES;
 
@@ -105,7 +106,12 @@ impl Files {
                 return Err(Fault::Unfit(Errno::XDEV, reason.into()));
             }
             let (old, new) = (source.name(), target.name());
-            Ok(renameat(&source.folder, old, &target.folder, new)?)
+            Ok(rename(
+                source.folder.as_fd(),
+                old,
+                target.folder.as_fd(),
+                new,
+            )?)
         })
     }
 

@@ -4,6 +4,7 @@
 //! through their root, and each kernel gets copies of the mounts.
 
 mod changes;
+mod moves;
 mod overlay;
 
 use std::ffi::CString;
@@ -21,6 +22,7 @@ use rustix::process::chdir;
 use rustix::thread::move_into_link_name_space;
 
 pub use self::changes::{copy_data, is_opaque};
+pub use self::moves::{is_overlay, rename};
 pub use self::overlay::Overlay;
 use crate::grants::own_tmp;
 use crate::mounts::{copy_of, own_the_mounts};

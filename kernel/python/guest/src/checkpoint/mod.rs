@@ -23,6 +23,7 @@ use rustix::process::{DumpableBehavior, dumpable_behavior};
 pub use self::copy::Waking;
 use self::copy::{Baseline, Copier, Side};
 use self::descriptors::Descriptor;
+pub use self::descriptors::help_with_renames;
 use self::threads::Frozen;
 pub use self::threads::is_asleep;
 pub use self::timers::alarm;

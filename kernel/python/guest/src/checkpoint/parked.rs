@@ -7,7 +7,7 @@ use cellkeep_keeper::progress::Progress;
 use cellkeep_keeper::wire::{Birth, Waking};
 use rustix::process::{chdir, getcwd};
 
-use super::descriptors::Descriptors;
+use super::descriptors::{Descriptors, help_with_renames};
 use super::fork::{self, ExitRecords};
 use super::identity;
 use super::mappings::Memory;
@@ -30,6 +30,8 @@ impl Parked {
         let waking = waking?;
         if waking.has_moved {
             let _ = folder.and_then(chdir);
+            // SAFETY: no thread starts before the sleep is over.
+            unsafe { help_with_renames() };
             self.descriptors.follow_paths();
             self.memory
                 .follow_paths(|it| self.descriptors.has_file_of(it));

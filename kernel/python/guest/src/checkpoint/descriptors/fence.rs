@@ -14,10 +14,11 @@ use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use cellkeep_keeper::numbers::borrow;
 use cellkeep_keeper::os;
-use libc::AT_FDCWD;
+use libc::{AT_FDCWD, open, openat, remove, truncate, unlink, unlinkat};
 use rustix::fs::{AtFlags, CWD, OFlags, fcntl_getfl, fstat, readlinkat_raw, stat, statat};
 
 use super::Descriptor;
+use super::renames::rename;
 use crate::checkpoint::imports::{Library, libraries};
 
 type Text = *const c_char;
@@ -120,11 +121,11 @@ unsafe fn unless_fenced(paths: &[(c_int, Text)], call: impl FnOnce() -> c_int) -
 /// Makes `stand_in`, from each function's names, its arguments, and the paths that it would change.
 macro_rules! stand_ins {
     ($($($alias:literal)* $name:ident($($argument:ident: $kind:ty),*) changes $paths:expr;)*) => {
-        fn stand_in(function: &[u8]) -> Option<*const ()> {
+        pub fn stand_in(function: &[u8]) -> Option<*const ()> {
             $({
                 unsafe extern "C" fn fenced($($argument: $kind),*) -> c_int {
                     // SAFETY: these are the caller's arguments.
-                    unsafe { unless_fenced($paths, || libc::$name($($argument),*)) }
+                    unsafe { unless_fenced($paths, || $name($($argument),*)) }
                 }
                 if [stringify!($name), $($alias),*].iter().any(|it| it.as_bytes() == function) {
                     return Some(fenced as _);

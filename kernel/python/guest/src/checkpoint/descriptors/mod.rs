@@ -9,7 +9,10 @@ mod fence;
 mod files;
 mod locks;
 mod pipes;
+mod renames;
 mod sockets;
+
+pub use self::renames::help_with_renames;
 
 use std::collections::BTreeSet;
 use std::io;
