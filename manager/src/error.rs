@@ -107,3 +107,12 @@ impl Error {
         }
     }
 }
+
+/// A task's own outcome, or else an error that starts with `failure` and says how the task ended.
+pub(crate) async fn joined<T>(
+    task: tokio::task::JoinHandle<Result<T>>,
+    failure: &str,
+) -> Result<T> {
+    let failed = |error| Err(Error::unavailable(format!("{failure}: {error}.")));
+    task.await.unwrap_or_else(failed)
+}

@@ -1,14 +1,13 @@
 """A session's variables to a file of this machine, and back, wherever its manager runs."""
 
 import os
-import secrets
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ._errors import UnavailableError
 from ._files import PathName
 from ._reports import Json, decode
-from ._variables import discard
+from ._variables import discard, scratch_path
 
 if TYPE_CHECKING:
     from ._async import AsyncSession
@@ -42,7 +41,7 @@ class SaveReport:
 async def save(session: "AsyncSession", path: PathName) -> SaveReport:
     if session._link.is_local:
         return decode(SaveReport, await session._call_open("session.save", path=_absolute(path)))
-    passing = _passing_path()
+    passing = scratch_path("save")
     try:
         report = await session._call_open("session.save", path=passing)
         os.makedirs(os.path.dirname(_absolute(path)), exist_ok=True)
@@ -61,7 +60,7 @@ async def load(session: "AsyncSession", path: PathName) -> tuple[SkippedVariable
     if session._link.is_local:
         opened = await open_from(_absolute(path))
     else:
-        passing = _passing_path()
+        passing = scratch_path("save")
         try:
             await session.upload(path, passing)
             opened = await open_from(passing)
@@ -74,7 +73,3 @@ async def load(session: "AsyncSession", path: PathName) -> tuple[SkippedVariable
 
 def _absolute(path: PathName) -> str:
     return os.path.join(os.getcwd(), path)
-
-
-def _passing_path() -> str:
-    return f"local://.save-{secrets.token_hex(8)}"

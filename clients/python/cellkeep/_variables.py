@@ -47,7 +47,7 @@ async def bound(
             if is_exact(value):
                 data[name] = value
             elif _is_python(language):
-                pickles[name] = _scratch_path()
+                pickles[name] = scratch_path("value")
                 await _upload_pickle(session, name, value, pickles[name])
             else:
                 data[name] = await asyncio.to_thread(_as_data, name, value)
@@ -79,7 +79,7 @@ async def fetch(session: "AsyncSession", name: str, language: str, timeout: floa
         if cell.json_error:
             raise InvalidError(f"Cannot get {name}: {cell.json_error}")
         return cell.json
-    path = _scratch_path()
+    path = scratch_path("value")
     try:
         # In a namespace of its own, it neither meets nor changes the cells' names.
         await run(f"__import__('builtins').exec({SAVE!r}, {{'path': {path!r}, 'value': {name}}})")
@@ -94,8 +94,8 @@ def _is_python(language: str) -> bool:
     return str(language).lower() in ("py", "python")
 
 
-def _scratch_path() -> str:
-    return f"local://.value-{secrets.token_hex(8)}"
+def scratch_path(kind: str) -> str:
+    return f"local://.{kind}-{secrets.token_hex(8)}"
 
 
 def _as_data(name: str, value: object) -> Any:

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use cellkeep_kernel::Language;
 
-use crate::cell::Host;
+use crate::error::joined;
 use crate::session::{SessionCore, nothing_to_undo};
-use crate::{CopyFiles, Error, Restored, Result, Session, Undone};
+use crate::{CopyFiles, Restored, Result, Session, Undone};
 
 /// A new session that began as a copy of another.
 #[derive(Debug, Clone)]
@@ -68,9 +68,7 @@ impl Session {
     }
 
     pub(super) fn open_core(&self) -> Result<Arc<SessionCore>> {
-        let found = self.manager.registry().sessions(Some(&self.name));
-        let open = found.into_iter().find(|core| !core.is_closing());
-        open.ok_or_else(|| self.unknown())
+        self.core().ok_or_else(|| self.unknown())
     }
 
     fn see_through<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
@@ -79,7 +77,6 @@ impl Session {
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         let runtime = &self.manager.registry().context.services.runtime;
         let task = begun.map(|work| runtime.spawn(work));
-        let failed = |error| Err(Error::unavailable(format!("The copy failed: {error}.")));
-        async move { task?.await.unwrap_or_else(failed) }
+        async move { joined(task?, "The copy failed").await }
     }
 }

@@ -8,6 +8,7 @@ use cellkeep_sandbox::{FileError, Files};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
+use crate::error::joined;
 use crate::limits::{FILE_PIECE_BYTES, FOLDER_ENTRIES, PATH_BYTES};
 use crate::session::SessionCore;
 use crate::{Error, ErrorKind, Result, Session};
@@ -131,8 +132,7 @@ impl SessionFiles {
             let _hold = hold;
             work(&session.home()?.files, &path)
         });
-        let failed = |error| Err(Error::unavailable(format!("Cannot use the file: {error}.")));
-        done.await.unwrap_or_else(failed)
+        joined(done, "Cannot use the file").await
     }
 }
 

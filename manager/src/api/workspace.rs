@@ -6,6 +6,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use tokio::runtime::Handle;
 
+use crate::error::joined;
 use crate::session::on_disk;
 use crate::stage::{Diffs, Stage, recoveries};
 use crate::{Change, Error, Manager, Recovery, Result, Session, Synced};
@@ -132,12 +133,7 @@ impl Staged {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> BoxFuture<'static, Result<T>> {
-        let failed = |error| Err(Error::unavailable(format!("The call failed: {error}.")));
-        (self
-            .runtime
-            .spawn(work)
-            .map(move |done| done.unwrap_or_else(failed)))
-        .boxed()
+        joined(self.runtime.spawn(work), "The call failed").boxed()
     }
 }
 

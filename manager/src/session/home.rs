@@ -11,6 +11,7 @@ use super::installs::{self, Approval};
 use super::staging::{Site, Staging};
 use super::{SessionCore, network};
 use crate::cell::{Record, Services};
+use crate::error::joined;
 use crate::folders::Temporary;
 use crate::settings::Resolved;
 use crate::{CopyFiles, Error, Result};
@@ -109,14 +110,8 @@ impl Home {
             return self.derive(false, resident);
         }
         let runtime = resident.services.runtime.clone();
-        let made = runtime
-            .spawn_blocking(move || self.derive(true, resident))
-            .await;
-        made.unwrap_or_else(|error| {
-            Err(Error::unavailable(format!(
-                "Cannot copy the files: {error}."
-            )))
-        })
+        let made = runtime.spawn_blocking(move || self.derive(true, resident));
+        joined(made, "Cannot copy the files").await
     }
 
     fn derive(&self, has_own_files: bool, resident: Arc<Resident>) -> Result<Self> {

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::SessionCore;
+use crate::error::joined;
 use crate::stage::{Stage, recoveries};
 use crate::{Closed, Error, OnClose, Recovery, Result};
 
@@ -135,10 +136,9 @@ impl SessionCore {
 pub(crate) async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let failed = |error| {
-        Err(Error::unavailable(format!(
-            "Cannot use the staged files: {error}."
-        )))
-    };
-    (tokio::task::spawn_blocking(work).await).unwrap_or_else(failed)
+    joined(
+        tokio::task::spawn_blocking(work),
+        "Cannot use the staged files",
+    )
+    .await
 }

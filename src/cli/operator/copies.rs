@@ -5,9 +5,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::exit_codes::EXITS;
-use super::managers::Scope;
+use super::managers::Scoped;
+use crate::console::Failure;
 use crate::console::terminal::safe_line;
-use crate::console::{Failure, Printer};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,7 +23,7 @@ pub enum Command {
         #[arg(long, value_name = "WHOSE", value_parser = ["shared", "own"])]
         files: Option<String>,
         #[command(flatten)]
-        target: Target,
+        target: Scoped,
     },
     /// Replace a session's variables with those of its fork or another relative
     #[command(after_help = EXITS)]
@@ -31,7 +31,7 @@ pub enum Command {
         /// The relative
         from: String,
         #[command(flatten)]
-        target: Target,
+        target: Scoped,
     },
     /// Put a session's variables back to before its last cell
     ///
@@ -42,16 +42,8 @@ pub enum Command {
         #[arg(short, long, value_name = "LANG", default_value = "py")]
         language: String,
         #[command(flatten)]
-        target: Target,
+        target: Scoped,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Target {
-    #[command(flatten)]
-    printer: Printer,
-    #[command(flatten)]
-    scope: Scope,
 }
 
 impl Command {
@@ -83,7 +75,7 @@ impl Command {
     }
 }
 
-impl Target {
+impl Scoped {
     async fn ask<T: DeserializeOwned + serde::Serialize>(
         self,
         method: &str,

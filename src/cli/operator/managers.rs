@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::eval::folder_session;
 use crate::config::{Config, SettingsArgs};
-use crate::console::Failure;
+use crate::console::{Failure, Printer};
 use crate::daemon::client::{Address, Client};
 use crate::daemon::connection::CallError;
 use crate::daemon::{StateFolder, operator_socket};
@@ -53,10 +53,22 @@ impl Scope {
                 return Ok(client.call(method, params).await?);
             }
         }
-        Err(Failure::new(format!(
-            "No session {session:?} is open. `cellkeep sessions` shows those that are."
-        )))
+        Err(not_open(&session))
     }
+}
+
+#[derive(clap::Args)]
+pub struct Scoped {
+    #[command(flatten)]
+    pub printer: Printer,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+pub fn not_open(session: &str) -> Failure {
+    Failure::new(format!(
+        "No session {session:?} is open. `cellkeep sessions` shows those that are."
+    ))
 }
 
 pub struct Managers {

@@ -24,6 +24,11 @@ from ._nodes import Nodes
 PLACEMENT_TRIES = 3
 POLL_SECONDS = 600
 
+_ASKED_AT_HOME = {
+    *("variables", "undo", "session.restore"),
+    *("file.write", "file.read", "file.list", "file.remove"),
+    *("workspace.changes", "workspace.sync", "workspace.discard"),
+}
 _SHORT_NAMES = {"python": "py", "javascript": "js", "sh": "bash", "shell": "bash"}
 
 
@@ -110,11 +115,7 @@ class Router:
                 return (node and await self._ask_if_alive(node, method, params)) or {"killed": 0}
             case "session.fork":
                 return await self._fork(resident, params)
-            case "workspace.changes" | "workspace.sync" | "workspace.discard":
-                return await self._ask_at_home(resident, method, params)
-            case "session.restore" | "undo":
-                return await self._ask_at_home(resident, method, params)
-            case "variables" | "file.write" | "file.read" | "file.list" | "file.remove":
+            case _ if method in _ASKED_AT_HOME:
                 return await self._ask_at_home(resident, method, params)
             case "session.save" | "session.open" if params.keys() & {"path", "from"}:
                 return await self._ask_at_home(resident, method, params)

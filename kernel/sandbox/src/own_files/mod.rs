@@ -82,10 +82,14 @@ fn prepare(root: &Path, earlier: Option<&Path>, layer: &Path) -> io::Result<()> 
     if let Some(earlier) = earlier {
         changes::copy(earlier, &upper)?;
     }
-    // An overlay's top has the owner and mode of this folder. Only root can pass on the owner.
+    take_after(&upper, root)
+}
+
+/// An overlay's top has the owner and mode of its upper folder. Only root can pass on the owner.
+fn take_after(upper: &Path, root: &Path) -> io::Result<()> {
     let original = root.metadata()?;
-    let _ = chown(&upper, Some(original.uid()), Some(original.gid()));
-    fs::set_permissions(&upper, original.permissions())
+    let _ = chown(upper, Some(original.uid()), Some(original.gid()));
+    fs::set_permissions(upper, original.permissions())
 }
 
 /// Each root comes with its options, whose paths start at `changes`.

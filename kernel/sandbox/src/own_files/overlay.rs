@@ -1,16 +1,16 @@
 //! An overlay on the workspace alone, for a staged session.
 
-use std::fs::{self, DirBuilder};
+use std::fs::DirBuilder;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use rustix::fs::OFlags;
 use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fspick};
 use rustix::thread::move_into_link_name_space;
 
-use super::{c_path, fill, mount_all, placeholder};
+use super::{c_path, fill, mount_all, placeholder, take_after};
 use crate::OwnFiles;
 use crate::namespaces::in_child;
 use crate::paths::open_real;
@@ -33,9 +33,8 @@ impl Overlay {
         DirBuilder::new().mode(0o700).create(stage.join(work))?;
         // They outlive the manager, so unlike a fork's they are not `volatile`.
         let options = format!("upperdir={upper},workdir={work}");
-        let (original, upper) = (workspace.metadata()?, stage.join(upper));
-        let _ = chown(&upper, Some(original.uid()), Some(original.gid()));
-        fs::set_permissions(&upper, original.permissions())?;
+        let upper = stage.join(upper);
+        take_after(&upper, workspace)?;
         let mut own = mount_all([(workspace.to_owned(), options)], stage)?;
         own.staged_in = Some(upper);
 

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::SessionCore;
+use crate::error::joined;
 use crate::{Error, ErrorKind, Result};
 
 /// Stands for all the names of a kernel.
@@ -53,8 +54,7 @@ impl SessionCore {
         self.fill_stage().await?;
         let session = self.clone();
         let task = (self.drivers).spawn_blocking_on(move || work(&session), &self.services.runtime);
-        let failed = |error| Err(Error::unavailable(format!("Cannot use the save: {error}.")));
-        task.await.unwrap_or_else(failed)
+        joined(task, "Cannot use the save").await
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::Mutex;
 use tokio::time::MissedTickBehavior;
 
-use super::Args;
+use crate::cli::operator::managers::Scoped;
 use crate::console::terminal::safe_line;
 use crate::console::{Failure, Printer, print, until_interrupted};
 use crate::daemon::client::Address;
@@ -30,7 +30,7 @@ struct Message<'a> {
     params: Option<&'a RawValue>,
 }
 
-pub async fn run(Args { printer, scope }: Args) -> Result<u8, Failure> {
+pub async fn run(Scoped { printer, scope }: Scoped) -> Result<u8, Failure> {
     let managers = scope.managers()?;
     let params = managers.scoped(json!({}));
     // The lock keeps one manager's long line from being cut by another's.

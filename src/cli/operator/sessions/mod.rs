@@ -11,9 +11,9 @@ use serde_json::json;
 
 use super::eval::folder_session;
 use super::exit_codes::EXITS;
-use super::managers::Scope;
+use super::managers::{Scoped, not_open};
 use crate::console::terminal::safe;
-use crate::console::{Failure, Printer, remark};
+use crate::console::{Failure, remark};
 use crate::daemon::client::Client;
 use crate::daemon::connection::CallError;
 
@@ -23,12 +23,12 @@ pub enum Command {
     ///
     /// The figures include the processes that ended cells left running, which `sweep` kills.
     #[command(after_help = EXITS)]
-    Sessions(Args),
+    Sessions(Scoped),
     /// Kill the processes that a session's ended cells left running; its variables stay
     ///
     /// Without -s it takes the current folder's session. It sweeps that name in every manager.
     #[command(after_help = EXITS)]
-    Sweep(Args),
+    Sweep(Scoped),
     /// List the names that a session's cells have defined
     ///
     /// Without -s it takes the current folder's session.
@@ -38,21 +38,13 @@ pub enum Command {
         #[arg(value_parser = Language::named, short, long, value_name = "LANG", default_value = "py")]
         language: Language,
         #[command(flatten)]
-        args: Args,
+        args: Scoped,
     },
     /// Print cells' starts, detaches and ends as they happen, until Ctrl-C
     ///
     /// With --json, it prints every event of the protocol, output included, one a line.
     #[command(after_help = "Exit codes: 1 it could not go on, 2 bad usage, 130 Ctrl-C.")]
-    Events(Args),
-}
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    printer: Printer,
-    #[command(flatten)]
-    scope: Scope,
+    Events(Scoped),
 }
 
 impl Command {
@@ -66,7 +58,7 @@ impl Command {
     }
 }
 
-async fn sessions(Args { printer, scope }: Args) -> Result<u8, Failure> {
+async fn sessions(Scoped { printer, scope }: Scoped) -> Result<u8, Failure> {
     let clients = scope.managers()?.running().await;
     let listing = list::of_all(clients, scope.session.as_deref()).await;
     printer.show(&listing, || listing.text()).await?;
@@ -76,7 +68,7 @@ async fn sessions(Args { printer, scope }: Args) -> Result<u8, Failure> {
     Ok(u8::from(!listing.unreachable.is_empty()))
 }
 
-async fn variables(language: Language, Args { printer, scope }: Args) -> Result<u8, Failure> {
+async fn variables(language: Language, Scoped { printer, scope }: Scoped) -> Result<u8, Failure> {
     #[derive(Deserialize)]
     struct Listed {
         variables: Vec<Variable>,
@@ -98,7 +90,7 @@ async fn variables(language: Language, Args { printer, scope }: Args) -> Result<
     Ok(0)
 }
 
-async fn sweep(Args { printer, scope }: Args) -> Result<u8, Failure> {
+async fn sweep(Scoped { printer, scope }: Scoped) -> Result<u8, Failure> {
     #[derive(Deserialize)]
     struct Swept {
         killed: usize,
@@ -119,11 +111,7 @@ async fn sweep(Args { printer, scope }: Args) -> Result<u8, Failure> {
     if !errors.is_empty() {
         return Err(Failure::new(errors.join("\n")));
     }
-    let killed = killed.ok_or_else(|| {
-        Failure::new(format!(
-            "No session {session:?} is open. `cellkeep sessions` shows those that are."
-        ))
-    })?;
+    let killed = killed.ok_or_else(|| not_open(&session))?;
     let text = || format!("Processes killed: {killed}. The variables are kept.\n");
     printer.show(&json!({ "killed": killed }), text).await?;
     Ok(0)
