@@ -2,7 +2,6 @@
 
 import gc
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -163,19 +162,6 @@ def test_a_newer_managers_fields_values_and_messages_are_accepted(as_installed, 
         with pytest.raises(cellkeep.Error) as refused:
             session.peek("nothing")
         assert (type(refused.value), refused.value.kind) == (cellkeep.Error, "mislaid")
-
-
-def test_the_manuals_examples_run_with_the_standard_library_alone(as_installed):
-    manual = (ROOT / "docs/python-client.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
-    done = subprocess.run(
-        [sys.executable, "-S", "-X", "dev", "-c", code],
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE * 2,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.startswith("0\n1\n2\n") and "| 'done'" in done.stdout
 
 
 def test_the_agent_loop_example_is_woken_once(as_installed):

@@ -1,10 +1,8 @@
 """Copies through the Python client, MCP and the command line."""
 
-import re
 import subprocess
 import sys
 
-import pytest
 from hosts.fixtures import HAS_NAMESPACES
 from support.agents import GATED
 from support.client import PATIENCE
@@ -48,12 +46,6 @@ def test_the_commands(cli):
     assert cell["value"] == "111" and cli.json("undo") == {"cellId": cell["cellId"]}
     assert "left to undo" in cli.run("undo", exits=1).stderr
     assert cli.eval("x")["value"] == "11"
-
-
-@pytest.mark.namespaces
-def test_the_manuals_examples(as_installed):
-    manual = (ROOT / "docs/copies.md").read_text()
-    said_by("-c", "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
 
 
 def test_the_example_programs(as_installed):

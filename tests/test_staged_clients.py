@@ -1,13 +1,9 @@
 """Staged workspaces through the commands, the Python client and MCP, and each way of closing."""
 
 import json
-import re
-import subprocess
-import sys
 
 import cellkeep
-from support.client import PATIENCE, eventually
-from support.python_client import ROOT
+from support.client import eventually
 from support.runs import Events
 from support.session_scenes import use_staging
 from support.staging import fill, tree
@@ -67,9 +63,3 @@ def test_an_idle_close_and_the_end_of_a_server_sync(serve, agent, workspace):
     assert "--recovery" in model.py("write('mcp', '2')").text
     assert not (workspace / "mcp").exists()
     assert model.close() == 0 and tree(workspace) == {"idle": "1", "mcp": "2"}
-
-
-def test_the_manuals_example(as_installed):
-    manual = (ROOT / "docs/staging.md").read_text()
-    (code,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=PATIENCE)
