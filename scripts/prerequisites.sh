@@ -32,6 +32,21 @@ make_conda_env() {
     echo "${*:2}" >"$1/.packages"
 }
 
+# From here on, cargo compiles and links against the oldest glibc that the wheel serves. It builds
+# in a folder of its own, since a change of linker would make it rebuild everything.
+oldest_glibc=2.28
+use_manylinux_tools() {
+    local prefix=$tools/manylinux
+    [ "$(uname -m)" = x86_64 ] || { echo "The manylinux wheel is built only on x86-64." >&2; exit 1; }
+    make_conda_env "$prefix" gcc_impl_linux-64=14 "sysroot_linux-64=$oldest_glibc" "maturin>=1.9,<2"
+    # conda's gcc would write its own folder into every program, as a place to find libraries.
+    sed -i 's/%{!static:-rpath [^}]*}//' "$prefix"/lib/gcc/*/*/specs
+    # Under the name cc, rustc picks the same linker as in any other build.
+    ln -sf bin/x86_64-conda-linux-gnu-gcc "$prefix/cc"
+    export CC_x86_64_unknown_linux_gnu=$prefix/cc CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$prefix/cc
+    export CARGO_TARGET_DIR=${tools%/*}/manylinux
+}
+
 # R and Deno, each with its kernelspec. Only the tests and the benchmark look there.
 install_jupyter_kernels() {
     local prefix=$tools/jupyter
