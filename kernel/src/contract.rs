@@ -19,6 +19,11 @@ pub trait Launcher: Send + Sync {
 
     /// Says what `launch` would start, or why it could not, without running anything a cell wrote.
     fn check(&self, spec: &KernelSpec) -> Result<String, LaunchError>;
+
+    /// Ends the launcher's own work, within seconds. A manager that shuts down awaits this last.
+    fn finish(&self) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 }
 
 impl std::fmt::Debug for dyn Launcher {

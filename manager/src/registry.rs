@@ -459,6 +459,9 @@ impl Registry {
             let folder = registry.sessions.lock().folder.take();
             let removal = services.runtime.spawn_blocking(move || drop(folder));
             let _ = removal.await;
+            for launcher in services.launchers.values() {
+                launcher.finish().await;
+            }
         }
     }
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 class Host:
     display = staticmethod(_guest.display)
     phase = staticmethod(_guest.phase)
+    note_compiled = staticmethod(_guest.note_compiled)
     send_data = staticmethod(_guest.send_data)
     tools = staticmethod(_guest.tools)
     call_tool = staticmethod(_guest.call_tool)

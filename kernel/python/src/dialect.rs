@@ -17,6 +17,7 @@ pub struct PythonDialect {
     /// The code of the latest cells, since `faulthandler` knows only files and line numbers.
     cells: VecDeque<(String, Arc<str>)>,
     bytes: usize,
+    on_compiled: Option<Arc<dyn Fn(String) + Send + Sync>>,
 }
 
 impl Dialect for PythonDialect {
@@ -34,6 +35,12 @@ impl Dialect for PythonDialect {
         let cell = (run_id, code.into());
         self.bytes += weight(&cell);
         self.cells.push_back(cell);
+    }
+
+    fn note_compiled(&self, path: String) {
+        if let Some(tell) = &self.on_compiled {
+            tell(path);
+        }
     }
 
     fn explain_dump(&self, dump: &str) -> Option<String> {
@@ -61,6 +68,14 @@ impl Dialect for PythonDialect {
 }
 
 impl PythonDialect {
+    /// One that passes on the path of each source that its kernel had to compile.
+    pub fn telling(on_compiled: impl Fn(String) + Send + Sync + 'static) -> Self {
+        Self {
+            on_compiled: Some(Arc::new(on_compiled)),
+            ..Self::default()
+        }
+    }
+
     fn line(&self, file: &str, number: usize) -> Option<String> {
         let run_id = file.strip_prefix("<cell ")?.strip_suffix('>')?;
         let (_, code) = self.cells.iter().rfind(|(known, _)| known == run_id)?;

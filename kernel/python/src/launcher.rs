@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::Semaphore;
 
+use crate::bytecode::{Cache, Queue};
 use crate::dialect::PythonDialect;
 use crate::interpreter::Interpreter;
 use crate::layer;
@@ -66,6 +67,7 @@ pub struct PythonLauncher(Arc<Shared>);
 
 struct Shared {
     cache_dir: PathBuf,
+    to_compile: Queue,
     starts: Semaphore,
     /// The one used last comes last.
     zygotes: Mutex<VecDeque<(Binary, Arc<Starter>)>>,
@@ -93,6 +95,7 @@ impl PythonLauncher {
     pub fn new(cache_dir: PathBuf) -> Self {
         Self(Arc::new(Shared {
             cache_dir,
+            to_compile: Queue::default(),
             starts: Semaphore::new(STARTS_AT_ONCE),
             zygotes: Mutex::default(),
             spare: Mutex::default(),
@@ -117,6 +120,10 @@ impl Launcher for PythonLauncher {
         let with = if packages.is_empty() { "" } else { ", with " };
         Ok(format!("Python{version} at {path}{with}{packages}"))
     }
+
+    fn finish(&self) -> BoxFuture<'static, ()> {
+        Box::pin(self.0.to_compile.clone().finish())
+    }
 }
 
 async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>, LaunchError> {
@@ -125,20 +132,26 @@ async fn launch(shared: Arc<Shared>, spec: KernelSpec) -> Result<Box<dyn Kernel>
         let (shared, spec) = (shared.clone(), spec.clone());
         move || {
             let python = find(&spec)?;
-            let plan = plan(&spec, &layer::needs(&python, &spec))?;
+            let mut plan = plan(&spec, &layer::needs(&python, &spec))?;
+            let cache = Cache::of(&python, &spec.policy, &shared.cache_dir);
+            let dialect = cache.map_or_else(PythonDialect::default, |cache| {
+                cache.lend_to(&mut plan);
+                let (queue, cache) = (shared.to_compile.clone(), Arc::new(cache));
+                PythonDialect::telling(move |path| queue.add(&cache, path))
+            });
             cellkeep_sandbox::pass_on_git_identity(&spec.policy);
             let forked = shared.fork_keeper(&python, &plan).map_err(cannot_start)?;
-            Ok((python, plan, forked))
+            Ok((python, plan, dialect, forked))
         }
     });
-    let (python, plan, (starter, ends)) = forking.await.map_err(cannot_start)??;
+    let (python, plan, dialect, (starter, ends)) = forking.await.map_err(cannot_start)??;
     drop(turn);
 
     let program = Program {
         plan,
         executable: python.executable.clone(),
         venv: python.venv,
-        dialect: Box::new(PythonDialect::default()),
+        dialect: Box::new(dialect),
     };
     let why = match driver::start(ends, &spec, program).await {
         Ok(kernel) => return Ok(kernel),

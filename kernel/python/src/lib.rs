@@ -3,6 +3,7 @@
 //! This crate is the manager's side. `guest/` holds the extension module and the starter, and
 //! `runtime/` the Python that runs in a kernel; both are embedded.
 
+mod bytecode;
 mod dialect;
 mod interpreter;
 mod launcher;

@@ -41,6 +41,9 @@ pub(crate) fn enter_private_tree(
     let mut to_seal = Vec::new();
     for (path, mount) in beneath {
         let placed = place(root.as_fd(), path, mount, plan);
+        if placed.is_err() && matches!(mount, Mount::Lent(_)) {
+            continue;
+        }
         let placed = placed.explain(format_args!("mount {}", path.display()))?;
         to_seal.extend(placed.filter(|_| *mount == Mount::Empty));
     }
@@ -97,6 +100,7 @@ fn source(path: &Path, mount: &Mount, plan: &Plan) -> io::Result<OwnedFd> {
     match mount {
         Mount::Writable => copy_of(path, OFlags::empty()),
         Mount::Moved(original) => copy_of(original, OFlags::empty()),
+        Mount::Lent(original) => source(original, &Mount::ReadOnly, plan),
         Mount::Of(original, mount) => source(original, mount, plan),
         Mount::ReadOnly | Mount::Blank => {
             let blank = Path::new("/dev/null");

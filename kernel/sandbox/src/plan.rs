@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::process_environment;
 use crate::grants::{check_grant, check_policy};
-use crate::layout::{Mount, layout};
+use crate::layout::{LENT, Mount, layout};
 use crate::paths::{Link, within};
 use crate::platform::{PLATFORM, Platform};
 use crate::system::{DEVICES, MACHINE_FACTS, SYSTEM};
@@ -127,6 +127,18 @@ impl Plan {
             plan.judge_proc = !within(Path::new("/proc"), &plan.readable);
         }
         Ok(plan)
+    }
+
+    /// Lets the kernel read one of cellkeep's own folders, for as long as that exists. Returns where
+    /// the kernel finds it.
+    pub fn lend<'a>(&mut self, folder: &'a Path) -> &'a Path {
+        let mut seen_at = folder;
+        if self.level.has_namespaces() {
+            seen_at = Path::new(LENT);
+            self.mounts.push((LENT.into(), Mount::Lent(folder.into())));
+        }
+        self.readable.push(seen_at.into());
+        seen_at
     }
 
     /// The port, if it is all that the kernel may reach of the network that it shares with the host.

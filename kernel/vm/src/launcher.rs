@@ -149,6 +149,10 @@ impl Launcher for Router {
             false => self.on_host.check(spec),
         }
     }
+
+    fn finish(&self) -> BoxFuture<'static, ()> {
+        self.on_host.finish()
+    }
 }
 
 fn cannot_start(why: impl std::fmt::Display) -> LaunchError {

@@ -14,6 +14,9 @@ pub trait Dialect: Send {
     /// Sees each cell as it starts.
     fn remember(&mut self, _run_id: String, _code: String) {}
 
+    /// Hears of a source file that the kernel had to compile. The path is untrusted.
+    fn note_compiled(&self, _path: String) {}
+
     /// Turns what the kernel's signal handler wrote about its stack into text for a model.
     fn explain_dump(&self, _dump: &str) -> Option<String> {
         None

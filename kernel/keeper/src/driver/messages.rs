@@ -84,6 +84,7 @@ impl Driver {
             FromKernel::Checkpointed(outcome) => self.on_checkpointed(outcome),
             FromKernel::Stack(stack) => self.report_stack(&stack),
             FromKernel::Phase(title) => sink.into_iter().for_each(|sink| sink.phase(&title)),
+            FromKernel::Compiled(path) => self.dialect.note_compiled(path),
             FromKernel::Display {
                 mime_type,
                 data,

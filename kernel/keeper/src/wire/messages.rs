@@ -234,6 +234,8 @@ pub enum FromKernel {
         text: Option<String>,
     },
     Phase(String),
+    /// The path of a source file that it had to compile.
+    Compiled(String),
     ListTools {
         id: u64,
     },

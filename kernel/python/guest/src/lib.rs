@@ -162,6 +162,11 @@ mod _guest {
     }
 
     #[pyfunction]
+    fn note_compiled(py: Python<'_>, path: std::path::PathBuf) -> io::Result<()> {
+        link::send(py, &FromKernel::Compiled(path.to_string_lossy().into()))
+    }
+
+    #[pyfunction]
     fn send_data(py: Python<'_>, is_json: bool, text: String, is_finished: bool) -> io::Result<()> {
         let json = if is_json { Ok(text) } else { Err(text) };
         link::send(py, &FromKernel::Data { json, is_finished })

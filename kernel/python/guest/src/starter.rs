@@ -46,8 +46,13 @@ fn start() -> io::Result<()> {
                 return Ok(());
             };
             let python = confined.executable;
-            let mut command = interpreter(python.as_ref(), &["-u"], program)?;
-            command.arg("cellkeep-kernel");
+            // The bytecode compiler comes with fewer files, and must run nothing that is installed.
+            let (flags, role) = match program.len() == PROGRAM.len() {
+                true => ("-u", "cellkeep-kernel"),
+                false => ("-IS", "cellkeep-compiler"),
+            };
+            let mut command = interpreter(python.as_ref(), &[flags], program)?;
+            command.arg(role);
             command.env_clear().envs(confined.environment);
             (command, python)
         }

@@ -34,6 +34,9 @@ class Host(Protocol):
 
     def phase(self, title: str) -> None: ...
 
+    def note_compiled(self, path: str) -> None:
+        """Names an installed source file that has no bytecode, for the shared cache."""
+
     def send_data(self, is_json: bool, text: str, is_finished: bool) -> None:
         """The running cell's result as JSON, or else why it is none."""
 

@@ -1,4 +1,4 @@
-"""Keeps the workspace from shadowing the standard library, and adapts modules as they load."""
+"""Keeps the workspace from shadowing the standard library, finds bytecode, and adapts modules."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from _frozen_importlib import FrozenImporter
 from _frozen_importlib_external import PathFinder, SourceFileLoader
 
-from . import patches
+from . import bytecode, patches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,28 +29,64 @@ def in_library(path: str) -> bool:
 _get_data = SourceFileLoader.get_data
 
 
-def _get_current_data(loader: Any, path: str) -> bytes:
+def _data_getter(note_compiled: Callable[[str], None]) -> Callable[[Any, str], bytes]:
+    def get_data(loader: Any, path: str) -> bytes:
+        if not str(path).endswith(".pyc"):
+            return _get_data(loader, path)
+        if not (in_library(path) or "-packages/" in path):
+            return _current_bytecode(loader, path)
+        try:
+            return _get_data(loader, path)
+        except FileNotFoundError:
+            if _is_plain_bytecode(loader, path):
+                if entry := _shared_bytecode(loader):
+                    return entry
+                if not sys.dont_write_bytecode:
+                    note_compiled(loader.path)
+            raise
+
+    return get_data
+
+
+def _current_bytecode(loader: Any, path: str) -> bytes:
     """Python tells versions of a module apart by size and the second, and cells are quicker."""
-    if str(path).endswith(".pyc") and not (in_library(path) or "-packages/" in path):
-        source = os.stat(loader.path)
-        # `%autoreload` compares this with the file later.
-        loader.source_version = source.st_mtime_ns, source.st_size
-        if path != loader.path and 0 <= source.st_mtime - os.stat(path).st_mtime < 1:
-            raise OSError("the bytecode may be older than its source")
+    source = os.stat(loader.path)
+    # `%autoreload` compares this with the file later.
+    loader.source_version = source.st_mtime_ns, source.st_size
+    if path != loader.path and 0 <= source.st_mtime - os.stat(path).st_mtime < 1:
+        raise OSError("the bytecode may be older than its source")
     return _get_data(loader, path)
+
+
+def _is_plain_bytecode(loader: Any, path: str) -> bool:
+    """Whether it is that of the loader's own module, as Python compiles it by default."""
+    # `-O`, and the packages that rewrite code as it loads, give their bytecode other names.
+    name = f"{str(loader.path).rpartition('/')[2][:-3]}.{sys.implementation.cache_tag}.pyc"
+    return type(loader) is SourceFileLoader and path.rpartition("/")[2] == name
+
+
+def _shared_bytecode(loader: Any) -> bytes | None:
+    if not (folder := os.environ.get("CELLKEEP_BYTECODE")):
+        return None
+    try:
+        entry = _get_data(loader, f"{folder}/{bytecode.name_for(loader.path)}")
+        return entry if bytecode.is_for(entry, _get_data(loader, loader.path)) else None
+    except OSError:
+        return None
 
 
 class Finder:
     """Stands before the interpreter's own finders, but after any that a package put first."""
 
-    def __init__(self, adapters: dict[str, Adapter]) -> None:
+    def __init__(self, adapters: dict[str, Adapter], note_compiled: Callable[[str], None]) -> None:
         self._adapters = adapters
+        self._get_data = _data_getter(note_compiled)
         self._watched = {*adapters, *patches.PRIVATE_NAMES}
         self._library = [folder for folder in sys.path if in_library(folder)]
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(FrozenImporter), self)
-        SourceFileLoader.get_data = _get_current_data  # type: ignore[method-assign, assignment]
+        SourceFileLoader.get_data = self._get_data  # type: ignore[method-assign, assignment]
         # As in a notebook, the current folder comes before installed packages.
         after_library = sys.path.index(self._library[-1]) + 1 if self._library else 0
         sys.path.insert(after_library, "")

@@ -71,7 +71,7 @@ class Shell:
         _cell_builtins.update(self.helpers.names(), **self.tools.names())
         _cell_builtins.update(self._exchange.names())
         _cell_builtins["__magics__"] = _Lazy(self.magics)
-        Finder(adapters.for_shell(self)).install()
+        Finder(adapters.for_shell(self), host.note_compiled).install()
         self.first_path = sys.path.copy()
         _cell_builtins["__saving__"] = _Lazy(self._saving)
 

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use super::{REMEDY, homebrew, is_program};
 
 const OLDEST: (u32, u32) = (3, 10);
-const LIBRARY_FOLDERS: [&str; 2] = ["lib", "lib64"];
+pub(super) const LIBRARY_FOLDERS: [&str; 2] = ["lib", "lib64"];
 /// A venv or conda prefix can be a project's folder too, or hold tokens and other environments.
 const PARTS: &[&str] = &[
     "bin",

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use cellkeep_sandbox::paths::{Route, is_program, on_path, within};
 use cellkeep_sandbox::{
-    Denial, Needs, Policy, Reach, SandboxError, Warrant, check_policy, may_read,
+    Denial, Needs, Policy, Reach, SandboxError, Warrant, check_policy, is_system, may_read,
     may_run_unconfined, once_writable,
 };
 
-use self::installation::{Installation, VenvConfig, add_unlinked, usual_places};
+use self::installation::{Installation, LIBRARY_FOLDERS, VenvConfig, add_unlinked, usual_places};
 
 const REMEDY: &str = "set `python` to a CPython of 3.10 or newer";
 
@@ -77,6 +77,20 @@ impl Interpreter {
                 .collect(),
             variables,
         }
+    }
+
+    /// The folders of its modules that every session with this interpreter may read.
+    pub(crate) fn own_folders(&self) -> Vec<PathBuf> {
+        let prefix = self.base.ancestors().nth(2).into_iter();
+        let libraries = prefix.flat_map(|prefix| LIBRARY_FOLDERS.map(|name| prefix.join(name)));
+        let of_system = libraries.filter(|folder| is_system(folder));
+        of_system.chain(self.reach.readable.clone()).collect()
+    }
+
+    /// A session that opened after the search may have been granted a part of the installation.
+    pub(crate) fn is_still_trusted(&self, policy: &Policy) -> bool {
+        let installation = Installation::of(&self.base);
+        self.trusted && installation.is_some_and(|it| it.is_trusted(Warrant::Named, policy))
     }
 
     /// Whether it imports the packages of its installation, as all but an isolated venv do.
