@@ -26,6 +26,10 @@ const NEEDS_REAL_ID: [&[u8]; 7] = [
     b"tgkill",
 ];
 
+/// asyncio is often a part of the interpreter, so `running_loops` sees to it in any case.
+/// The others are parts of glibc before 2.34, which pass the id straight to Linux.
+const SEE_REAL_ID: [&str; 3] = ["/_asyncio.", "/libpthread.so", "/librt.so"];
+
 /// The process in which the ids below hold. A child of the cell's has ids of its own.
 static PROMOTED: AtomicI32 = AtomicI32::new(0);
 /// Libraries that were loaded between the same two rollbacks know the same id.
@@ -62,9 +66,8 @@ pub unsafe fn divert(old_process: i32) {
     let next = KNOWN_COUNT.load(SeqCst);
     // SAFETY: up to the caller, and each stand-in has its function's signature.
     for library in unsafe { libraries() } {
-        // asyncio is often a part of the interpreter, so `running_loops` sees to it in any case.
         let needs_real_id = || {
-            library.is_named("/_asyncio.")
+            SEE_REAL_ID.iter().any(|name| library.is_named(name))
                 || library.imports().any(|it| NEEDS_REAL_ID.contains(&it.name))
         };
         for import in library.imports() {
