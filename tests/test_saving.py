@@ -1,6 +1,7 @@
 """`session.save` and `session.open {from}`: the file, its place, and the ways to ask for them."""
 
 import asyncio
+import ctypes
 import os
 import random
 import shutil
@@ -103,6 +104,36 @@ export -f pick; _help() { echo helped; }
     moved = load(manager, workspace / "carried.save", "moved", workspace=str(elsewhere))
     assert reasons(moved) == {"PWD": "the folder is not there"}
     assert run(manager, "bash", "pwd; pick b", "moved") == f"{elsewhere}\nother 3\n"
+
+
+def test_a_shell_that_was_replaced_has_no_more_to_save(manager):
+    run(manager, "bash", "x=1")
+    manager.call("run", language="bash", code="kill -9 $$", timeout=PATIENCE - 10)
+    run(manager, "bash", "x=2")
+    saved = manager.call("session.save", path="a.save")["saved"]
+    assert [it["name"] for it in saved] == ["x", "PWD"]
+
+
+def test_a_shells_folder_is_found_again_in_another_private_copy(serve, workspace, tmp_path):
+    (workspace / "inner").mkdir()
+    manager = serve("--workspace-mode", "staged", "--sandbox", "off")
+    run(manager, "bash", "cd inner")
+    manager.call("session.save", path=str(tmp_path / "a.save"))
+    assert reasons(load(manager, tmp_path / "a.save")) == {}
+    run(manager, "bash", "echo >made", "loaded")
+    changes = manager.call("workspace.changes", session="loaded")["changes"]
+    assert changes == [{"path": "inner/made", "kind": "added"}]
+
+
+def test_a_save_makes_no_other_name_that_a_kill_could_leave(manager, state_dir):
+    """Its folder is on the state folder's file system."""
+    (folder := state_dir.parent / "saves").mkdir()
+    run(manager, "js", "let x = 1")
+    libc, created = ctypes.CDLL(None), 0x100
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as watcher:
+        assert libc.inotify_add_watch(watcher.fileno(), bytes(folder), created) > 0
+        manager.call("session.save", path=str(folder / "a.save"))
+        assert watcher.read(4096) is None and os.listdir(folder) == ["a.save"]
 
 
 def test_a_save_is_loaded_inside_the_sandbox(manager, tmp_path):

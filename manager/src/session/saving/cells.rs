@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::clause;
 use crate::cell::Host;
 use crate::session::{SessionCore, hidden_cell};
 use crate::wording::one_line;
@@ -100,7 +101,9 @@ impl SessionCore {
         let tools = self.tools().list(&self.services.tools());
         let (mut request, sink) = hidden_cell::request(deed, language, code, tools);
         if language == Language::Bash {
-            let workspace = self.settings.workspace(&self.scratch);
+            // Cells of a staged session may work in a private copy, at another path.
+            let home = self.home().map_err(clause)?;
+            let workspace = &home.policy().workspace;
             let inputs = [
                 ("path", asked["path"].clone()),
                 ("names", asked["names"].as_str().unwrap_or_default().into()),

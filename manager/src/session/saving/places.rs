@@ -15,7 +15,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cellkeep_sandbox::once_writable;
 use cellkeep_sandbox::paths::{Route, within};
 use rustix::fs::{
-    AtFlags, CWD, FileType, Mode, OFlags, linkat, mkdirat, openat, renameat, statat, unlinkat,
+    AtFlags, CWD, FileType, Mode, OFlags, fstat, linkat, mkdirat, openat, renameat, statat,
+    unlinkat,
 };
 use rustix::io::Errno;
 
@@ -108,8 +109,27 @@ impl Target {
     }
 
     /// The name leads to the old file or to the whole new one, whenever this is cut short.
-    pub fn replace_with(&self, mut file: &File, handover: Handover) -> io::Result<()> {
-        let (folder, passing) = (&self.folder, unused_name());
+    ///
+    /// The new one waits in the manager's folder if it can, since the next manager removes what a
+    /// killed one left there.
+    pub fn replace_with(&self, draft: &Draft, file: &File, handover: Handover) -> io::Result<()> {
+        let device = |folder: &OwnedFd| fstat(folder).ok().map(|it| it.st_dev);
+        let managers = (draft.home.policy().scratch.parent())
+            .and_then(|path| Some(OwnedFd::from(File::open(path).ok()?)))
+            .filter(|folder| device(folder) == device(&self.folder));
+        match managers.map(|folder| self.move_in_from(&folder, file, handover)) {
+            Some(Ok(())) => Ok(()),
+            _ => self.move_in_from(&self.folder, file, handover),
+        }
+    }
+
+    fn move_in_from(
+        &self,
+        folder: &OwnedFd,
+        mut file: &File,
+        handover: Handover,
+    ) -> io::Result<()> {
+        let passing = unused_name();
         let held = format!("/proc/self/fd/{}", file.as_raw_fd());
         let link = || linkat(CWD, &held, folder, &passing, AtFlags::SYMLINK_FOLLOW).is_ok();
         let placed = (|| {
@@ -124,10 +144,12 @@ impl Target {
                 copy
             };
             // Otherwise a power cut could take the old save and leave no new one.
-            if handover == Handover::Copy || statat(folder, &self.name, AtFlags::empty()).is_ok() {
+            if handover == Handover::Copy
+                || statat(&self.folder, &self.name, AtFlags::empty()).is_ok()
+            {
                 written.sync_data()?;
             }
-            Ok(renameat(folder, &passing, folder, &self.name)?)
+            Ok(renameat(folder, &passing, &self.folder, &self.name)?)
         })();
         placed.inspect_err(|_: &io::Error| _ = unlinkat(folder, &passing, AtFlags::empty()))
     }

@@ -95,7 +95,7 @@ impl SessionCore {
             let file = draft.home.files.open(&draft.path)?;
             let ending = format::ending(&file, &index).map_err(|error| failed("save", &error))?;
             draft.home.files.append(&draft.path, &ending)?;
-            (target.replace_with(&file, handover)).map_err(|error| failed("save", &error))
+            (target.replace_with(&draft, &file, handover)).map_err(|error| failed("save", &error))
         })
         .await?;
         Ok(whole)
