@@ -20,12 +20,30 @@ _LARGEST_SOURCE = 16 << 20
 _MOST_WRITTEN = 128 << 20
 
 
-def name_for(source_path: str) -> str:
+def look_up(folder: str, source_path: str) -> bytes | None:
+    """The entry for the bytes that the source's file holds now."""
+    try:
+        entry = _read(f"{folder}/{_name_for(source_path)}")
+        return entry if _is_for(entry, _read(source_path)) else None
+    except OSError:
+        return None
+
+
+def _is_for(entry: bytes, source: bytes) -> bool:
+    return entry.startswith(_header(len(entry), len(source))) and entry.endswith(source)
+
+
+def _name_for(source_path: str) -> str:
     return source_hash(0, os.fsencode(source_path)).hex()
 
 
-def is_for(entry: bytes, source: bytes) -> bool:
-    return entry.startswith(_header(len(entry), len(source))) and entry.endswith(source)
+def _read(absolute_path: str) -> bytes:
+    # Linux ignores `dir_fd` here, but under `basic` a call with one does not wait for the keeper.
+    descriptor = os.open(absolute_path, os.O_RDONLY, dir_fd=-1)
+    try:
+        return os.read(descriptor, os.fstat(descriptor).st_size)
+    finally:
+        os.close(descriptor)
 
 
 def _header(entry_bytes: int, source_bytes: int) -> bytes:
@@ -55,22 +73,14 @@ def _store(name: str, entry: bytes) -> None:
         raise
 
 
-def _is_stored(name: str, source: bytes) -> bool:
-    try:
-        with open(name, "rb") as file:
-            return is_for(file.read(), source)
-    except OSError:
-        return False
-
-
 def _compile_all(roots: list[str], paths: list[str]) -> None:
     """Fills the current folder."""
     written = 0
     for path in paths:
-        name = name_for(path)
+        name = os.path.abspath(_name_for(path))
         try:
             source = _read_source(path, roots)
-            if _is_stored(name, source):
+            if os.path.exists(name) and _is_for(_read(name), source):
                 continue
             code = marshal.dumps(compile(source, path, "exec", dont_inherit=True))
         except Exception:

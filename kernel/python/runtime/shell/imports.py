@@ -39,7 +39,8 @@ def _data_getter(note_compiled: Callable[[str], None]) -> Callable[[Any, str], b
             return _get_data(loader, path)
         except FileNotFoundError:
             if _is_plain_bytecode(loader, path):
-                if entry := _shared_bytecode(loader):
+                folder = os.environ.get("CELLKEEP_BYTECODE")
+                if entry := folder and bytecode.look_up(folder, loader.path):
                     return entry
                 if not sys.dont_write_bytecode:
                     note_compiled(loader.path)
@@ -63,16 +64,6 @@ def _is_plain_bytecode(loader: Any, path: str) -> bool:
     # `-O`, and the packages that rewrite code as it loads, give their bytecode other names.
     name = f"{str(loader.path).rpartition('/')[2][:-3]}.{sys.implementation.cache_tag}.pyc"
     return type(loader) is SourceFileLoader and path.rpartition("/")[2] == name
-
-
-def _shared_bytecode(loader: Any) -> bytes | None:
-    if not (folder := os.environ.get("CELLKEEP_BYTECODE")):
-        return None
-    try:
-        entry = _get_data(loader, f"{folder}/{bytecode.name_for(loader.path)}")
-        return entry if bytecode.is_for(entry, _get_data(loader, loader.path)) else None
-    except OSError:
-        return None
 
 
 class Finder:
