@@ -7,6 +7,7 @@ from pathlib import Path
 import copies
 import costs
 import deno
+import imports
 import levels
 import load
 import machine
@@ -24,6 +25,7 @@ PARTS = {
     "costs": costs.rows,
     "copies": copies.rows,
     "deno": deno.rows,
+    "imports": imports.rows,
     "levels": levels.rows,
     "machine": machine.rows,
     "network": network.rows,
