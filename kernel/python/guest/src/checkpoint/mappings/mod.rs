@@ -1,5 +1,7 @@
 //! The memory that a fork does not copy: what is shared, and what is marked to be left out.
 
+mod listing;
+
 use std::ffi::c_void;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -13,6 +15,7 @@ use rustix::mm::{
     mprotect, mremap_fixed,
 };
 
+use self::listing::Listing;
 use crate::checkpoint::losses::Losses;
 
 type Semaphore = [u8; size_of::<libc::sem_t>()];
@@ -143,17 +146,9 @@ pub struct Memory {
 impl Memory {
     /// The error says why no checkpoint is safe.
     pub fn survey(unmarked: &mut Unmarked) -> Result<Self, String> {
-        let maps = read_proc("/proc/self/maps");
-        if maps.is_empty() {
-            return Err("the kernel cannot read /proc/self/maps".into());
-        }
-        let (mut shared, mut semaphores, mut count) = (Vec::new(), Vec::new(), 0);
-        for line in maps.lines() {
-            count += 1;
-            let is_shared = line.split(' ').nth(1).is_some_and(|it| it.ends_with('s'));
-            let Some(mapping) = is_shared.then(|| Mapping::parse(line)).flatten() else {
-                continue;
-            };
+        let listing = Listing::new()?;
+        let (mut shared, mut semaphores, count) = (Vec::new(), Vec::new(), listing.count);
+        for mapping in listing.shared {
             let nameless = mapping.path.strip_suffix(" (deleted)").unwrap_or_default();
             if nameless.starts_with("/dev/shm/sem.") && mapping.is_writable() {
                 let semaphore = mapping.start.cast::<Semaphore>();
