@@ -7,13 +7,14 @@ serializers refuse such a number, so only a function that makes a comparison get
 
 from __future__ import annotations
 
-from opcode import opmap
 from posix import getpid as _real_id
 from sys import _getframe, modules
 
 from ._guest import globals_with
 
-_COMPARISON = opmap["COMPARE_OP"]
+# This finds `COMPARE_OP` without the module `opcode`, which would load a library into every kernel.
+_LESS, _PLUS = (compile(code, "", "eval").co_code[::2] for code in ("a < b", "a + b"))
+(_COMPARISON,) = set(_LESS) - set(_PLUS)
 
 _ids: set[int] = set()
 _current = 0

@@ -16,6 +16,9 @@ from .shell import patches
 def start(is_zygote: bool) -> None:
     threads.track()
     if is_zygote:
+        # Every copy of a kernel needs these as it wakes.
+        from . import identity, promotion  # noqa: F401
+
         # The collector would write to every page that the kernels are meant to share.
         gc.collect()
         gc.freeze()

@@ -3,16 +3,18 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use cellkeep_sandbox::Plan;
 use cellkeep_sandbox::kin::{self, Namespaces, Parting};
 
 use super::escort;
 use super::fittings::Fittings;
 use super::manager::Manager;
 use super::serve::{Keeper, WALK};
-use super::ward::Ward;
+use super::ward::{Ward, locked};
 use crate::progress::Progress;
 use crate::wire::{self, Birth, FromKeeper, Order, Waking};
 use crate::{os, socket};
@@ -22,6 +24,31 @@ const BIRTH_PATIENCE: Duration = Duration::from_secs(10);
 const BIRTH_BYTES: usize = 16 * 1024;
 /// The copy says how many cells it has seen, and the manager counts on from there.
 const MOST_CELLS: u64 = u64::MAX / 2;
+
+/// The user namespace of a kernel and of its sleeping copies.
+#[derive(Default)]
+pub struct Users {
+    /// `None` for the keeper's own.
+    namespace: Option<OwnedFd>,
+    /// For the next copy that parts from them. No process has joined these.
+    spare: Mutex<Option<Namespaces>>,
+}
+
+impl Users {
+    /// Making namespaces takes as long as forking a copy, so the two are done side by side.
+    fn prepare_spare(&self, plan: &Plan) {
+        let mut spare = locked(&self.spare);
+        if spare.is_none() && plan.level.has_namespaces() {
+            *spare = Namespaces::new(plan, self.namespace.as_ref()).ok();
+        }
+    }
+
+    fn take_spare(&self, plan: &Plan) -> io::Result<Namespaces> {
+        let spare = locked(&self.spare).take();
+        (spare.map_or_else(|| Namespaces::new(plan, self.namespace.as_ref()), Ok))
+            .map_err(io::Error::other)
+    }
+}
 
 impl Keeper {
     /// The rest is done on the copy's own thread.
@@ -59,10 +86,11 @@ impl Keeper {
         self.order(&Order::Copy { after }, &own)?;
 
         let mut copy = Keeper::new(manager, self.plan, Progress::map(page)?, fittings)?;
-        copy.user_namespace.clone_from(&self.user_namespace);
+        copy.users = self.users.clone();
         (copy.watch.storage.counted).clone_from(&self.watch.storage.counted);
         let original = self.ward.clone();
         copy.start(move |copy| {
+            copy.users.prepare_spare(copy.plan);
             let (after, sentences) = copy.adopt(&original)?;
             copy.manager.tell(&FromKeeper::Copied {
                 after,
@@ -127,8 +155,9 @@ impl Keeper {
             return self.order(&Order::Wake(waking), &[]);
         };
 
-        let namespaces = Namespaces::new(self.plan, self.user_namespace.as_deref(), &files);
-        let Namespaces(namespaces) = namespaces.map_err(io::Error::other)?;
+        let mut namespaces = self.users.take_spare(self.plan)?;
+        (namespaces.furnish(self.plan, &files)).map_err(io::Error::other)?;
+        let Namespaces(namespaces) = namespaces;
         self.manager.listen_for_gateway(self.plan)?;
         if let Some(tasks) = self.plan.most_tasks() {
             kin::set_soft_limit(copy, libc::RLIMIT_NPROC, tasks)?;
@@ -142,7 +171,10 @@ impl Keeper {
             os::kill(copy, libc::SIGKILL);
         }
         self.ward.is_tracing.store(false, SeqCst);
-        self.user_namespace = namespaces.into_iter().next().map(Arc::new);
+        self.users = Arc::new(Users {
+            namespace: namespaces.into_iter().next(),
+            ..Users::default()
+        });
         escorted
     }
 }

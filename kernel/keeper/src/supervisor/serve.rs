@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use cellkeep_sandbox::Plan;
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::copies::Users;
 use super::descendants::{self, Process};
 use super::fittings::Fittings;
 use super::freezer::Freezer;
@@ -41,8 +42,7 @@ pub struct Keeper {
     pub kernel: Option<i32>,
     pub watch: Watch,
     pub orders: OwnedFd,
-    /// That of its processes, unless it is the keeper's own.
-    pub user_namespace: Option<Arc<OwnedFd>>,
+    pub users: Arc<Users>,
     dumps: OwnedFd,
     freezer: Option<Freezer>,
 }
@@ -63,7 +63,7 @@ impl Keeper {
             progress,
             kernel: None,
             orders: fittings.orders,
-            user_namespace: None,
+            users: Arc::default(),
             dumps: fittings.dumps,
             freezer: Some(fittings.freezer),
         })
