@@ -1,6 +1,8 @@
 //! Reads the command line, and hands it to a front end.
 
 use clap::{CommandFactory, Parser, Subcommand};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 
 use crate::cli::{operator, run};
 use crate::console::{Failure, print};
@@ -56,19 +58,25 @@ pub fn parse() -> Cli {
 impl Cli {
     /// Returns the exit code.
     pub async fn run(self) -> u8 {
-        let result = match self.command {
-            Command::Run(args) => run::run(args).await,
-            Command::Mcp(args) => mcp::run(args).await,
-            Command::Serve(args) => rpc::run(args, mcp::serve_in_daemon).await,
-            Command::Operator(command) => command.run().await,
-            Command::Completions { shell } => completions(shell).await,
-        };
-        result.unwrap_or_else(|failure| {
+        self.command.run().await.unwrap_or_else(|failure| {
             if self.json {
                 failure.print_json();
             }
             failure.report()
         })
+    }
+}
+
+impl Command {
+    /// Unboxed, every command would be compiled again for each way in which tokio polls it.
+    fn run(self) -> LocalBoxFuture<'static, Result<u8, Failure>> {
+        match self {
+            Self::Run(args) => run::run(args).boxed_local(),
+            Self::Mcp(args) => mcp::run(args).boxed_local(),
+            Self::Serve(args) => rpc::run(args, mcp::serve_in_daemon).boxed_local(),
+            Self::Operator(command) => command.run().boxed_local(),
+            Self::Completions { shell } => completions(shell).boxed_local(),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cellkeep::{Cell, CellHandle, CellState, Language, Manager, PendingRun, Session, Settings};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::{
@@ -151,7 +152,16 @@ impl Eval {
         self.session.settings().map_or_else(open, Ok)
     }
 
-    pub async fn call(&self, call: CallToolRequestParams, context: &Context) -> CallToolResponse {
+    /// Unboxed, this would be compiled again for each way in which rmcp and tokio poll it.
+    pub fn call(
+        &self,
+        call: CallToolRequestParams,
+        context: Context,
+    ) -> BoxFuture<'_, CallToolResponse> {
+        Box::pin(async move { self.respond(call, &context).await })
+    }
+
+    async fn respond(&self, call: CallToolRequestParams, context: &Context) -> CallToolResponse {
         self.questions.note_client(context);
         let outcome = match call.request_state.as_deref() {
             Some(state) => self.resume(state, &call, context).await,

@@ -60,7 +60,7 @@ impl ServerHandler for Server {
                 None,
             ));
         }
-        Ok(self.eval.call(call, &context).await)
+        Ok(self.eval.call(call, context).await)
     }
 
     async fn get_task(
