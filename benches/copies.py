@@ -1,41 +1,24 @@
 """What copies of a session cost, beside a bare fork of a process with the same state."""
 
 import itertools
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import peers
 import wire
-from measure import Row, Samples, in_turns, pss_mib, repeat
+from measure import Row, in_turns, pss_mib, repeat
 
-STATE = "import pandas; rows = pandas.DataFrame({'n': range(10**6)})"
 TIMES, IDLE_FORKS, FILES = 20, 200, 10_000
-BARE = f"""{STATE}
-import os, sys, time
-for _ in sys.stdin:
-    start = time.perf_counter()
-    os.waitpid(os.fork() or os._exit(0), 0)
-    print(time.perf_counter() - start, flush=True)
-"""
 
 
 def rows() -> Iterator[Row]:
-    pipe, names = subprocess.PIPE, map(str, itertools.count())
-    with (
-        wire.cellkeep() as manager,
-        subprocess.Popen([sys.executable, "-c", BARE], stdin=pipe, stdout=pipe, bufsize=0) as peer,
-    ):
+    names = map(str, itertools.count())
+    with wire.cellkeep() as manager, peers.bare_forks(TIMES) as bare:
         for number in range(FILES):
             path = manager.folder / str(number % 100) / str(number)
             path.parent.mkdir(exist_ok=True)
             path.write_text("text")
-        manager.run("py", STATE)
-
-        def bare() -> Samples:
-            assert peer.stdin and peer.stdout
-            peer.stdin.write(b"\n" * TIMES)
-            return [float(peer.stdout.readline()) for _ in range(TIMES)]
+        manager.run("py", peers.LOADED)
 
         def fork(files: str = "shared") -> str:
             manager.call("session.fork", files=files, **{"as": (name := next(names))})

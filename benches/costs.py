@@ -16,7 +16,6 @@ COMPANY = {
         "from concurrent.futures import ThreadPoolExecutor; from threading import Barrier\n"
         "pool = ThreadPoolExecutor(8); list(pool.map(Barrier.wait, [Barrier(8)] * 8))"
     ),
-    "with pandas and a million rows": "import pandas; rows = pandas.DataFrame({'n': range(10**6)})",
     "with a log and a database open": (
         "import sqlite3; log, db = open('log', 'a'), sqlite3.connect('a.db')\n"
         "db.execute('pragma journal_mode=wal'); db.execute('create table t(n)')"

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pydantic_monty
 import quickjs_rs
 from jupyter_client.manager import start_new_kernel
+from measure import Samples
 
 BARE_PYTHON = """
 import json, sys
@@ -23,6 +24,16 @@ const vm = require('node:vm'), context = vm.createContext({});
 require('node:readline').createInterface({ input: process.stdin }).on('line', line => {
   console.log(JSON.stringify(String(vm.runInContext(JSON.parse(line), context))));
 });
+"""
+
+LOADED = "import pandas; rows = pandas.DataFrame({'n': range(10**6)})"
+
+BARE_FORK = f"""{LOADED}
+import os, sys, time
+for _ in sys.stdin:
+    start = time.perf_counter()
+    os.waitpid(os.fork() or os._exit(0), 0)
+    print(time.perf_counter() - start, flush=True)
 """
 
 
@@ -47,6 +58,20 @@ def bare(language: str) -> Iterator[Child]:
     command = [sys.executable, "-c", BARE_PYTHON] if language == "py" else ["node", "-e", BARE_NODE]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         yield Child(process)
+
+
+@contextmanager
+def bare_forks(times: int) -> Iterator[Callable[[], Samples]]:
+    """Gives a function that times so many forks, exits and waits of a process that ran `LOADED`."""
+    command, pipe = [sys.executable, "-c", BARE_FORK], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) as process:
+
+        def take() -> Samples:
+            assert process.stdin and process.stdout
+            process.stdin.write(b"\n" * times)
+            return [float(process.stdout.readline()) for _ in range(times)]
+
+        yield take
 
 
 class Jupyter:

@@ -41,12 +41,28 @@ def rust_api() -> Samples:
     return samples
 
 
+def loaded_cells() -> Iterator[Row]:
+    with cellkeep() as ours, peers.ipykernel() as jupyter, peers.bare_forks(100) as forks:
+        ours.run("py", peers.LOADED)
+        jupyter.run(peers.LOADED)
+        assert "noCheckpoint" not in ours.run("py", "1")
+        takes: dict[str, Callable[[], Samples]] = {
+            "ours": partial(repeat, partial(ours.add, "py"), 100),
+            "ipykernel": partial(repeat, jupyter.add, 100),
+            "bare fork": forks,
+        }
+        samples = in_turns(takes, 10)
+    work = "Python `1+1` back to back, with pandas and a million rows"
+    yield Row(work, samples["ours"], {"ipykernel": samples["ipykernel"]}, 0.75)
+    yield Row("The same beside a fork", samples["ours"], {"bare fork": samples["bare fork"]}, 1.0)
+
+
 def small_cells() -> Iterator[Row]:
     with cellkeep("--rollback=false") as ours, peers.monty() as monty, peers.bare("py") as bare:
         samples = race(
             {"ours": partial(ours.add, "py"), "monty": monty.add, "bare python": bare.add}, 10, 500
         )
-        yield contest("Python `1+1`, rollback off", 2.0, samples)
+        yield contest("Python `1+1`, rollback off", 1.3, samples)
         samples = in_turns({"ours": rust_api, "monty": partial(repeat, monty.add, 3000)}, 3)
         yield contest("The same from the Rust API", 1.0, samples)
     with cellkeep() as ours, peers.ipykernel() as jupyter:
@@ -174,5 +190,5 @@ def real_work() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for part in (small_cells, new_sessions, stop_and_print, idle_sizes, real_work):
+    for part in (loaded_cells, small_cells, new_sessions, stop_and_print, idle_sizes, real_work):
         yield from part()
