@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::bursts;
 use crate::engine::NATIVE_STACK;
 
 /// Room beside the engine's frames, of which the parser may need most. Untouched, it costs nothing.
@@ -34,6 +35,7 @@ pub(crate) fn submit(job: impl FnOnce() + Send + 'static) -> io::Result<()> {
 }
 
 fn work(mut job: Job) {
+    bursts::ask_for_short_turns();
     let me = thread::current().id();
     let (sender, jobs) = channel();
     loop {

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::bursts;
 use super::cell_control::CellControl;
 
 const SLICE: Duration = Duration::from_millis(20);
@@ -50,6 +51,7 @@ impl Queue {
 pub(crate) struct Share {
     cell: Arc<CellControl>,
     slice_start: Instant,
+    last_look: Instant,
     has_claim: bool,
 }
 
@@ -58,13 +60,16 @@ impl Share {
         Self {
             cell,
             slice_start: Instant::now(),
+            last_look: Instant::now(),
             has_claim: false,
         }
     }
 
     /// Once the slice is spent, blocks until the cell's next turn.
     pub fn take_turns(&mut self) {
-        if self.slice_start.elapsed() < SLICE {
+        let now = Instant::now();
+        bursts::end_turn_if_spent(&mut self.last_look, now);
+        if now - self.slice_start < SLICE {
             return;
         }
         self.has_claim = true;
