@@ -146,6 +146,38 @@ def test_with_rollback_off_no_cell_complains_of_it(manager):
     assert "noCheckpoint" not in manager.js("1")
 
 
+# Each prints from inside a built-in function, which would then run for very long.
+ENDLESS_BUILTINS = {
+    "a loop that calls nothing": (
+        "'a'.repeat(2e7).indexOf({ toString() { print('ready'); return 'a'.repeat(1e6) + 'b' } })"
+    ),
+    "an extension": (
+        "const key = await crypto.subtle.importKey("
+        "'raw', new Uint8Array(8), 'PBKDF2', false, ['deriveBits']); "
+        "await crypto.subtle.deriveBits({ name: 'PBKDF2', hash: 'SHA-512', "
+        "salt: new Uint8Array(8), get iterations() { print('ready'); return 2e9 } }, "
+        "key, 512)"
+    ),
+}
+
+
+@pytest.mark.parametrize("code", ENDLESS_BUILTINS.values(), ids=ENDLESS_BUILTINS)
+def test_a_peek_and_a_stop_reach_every_part_of_the_engine(manager, code):
+    value(manager, "let x = 42")
+    cell = begin(manager, f"x = 0; {code}")
+    assert "<cell" in manager.call("peek", cellId=cell["runId"], stack=True)["stack"]
+    assert manager.call("stop", cellId=cell["runId"])["kernelState"] == "rolledBack"
+    assert value(manager, "x") == "42"
+
+
+def test_a_peek_and_a_stop_do_not_wait_for_the_engines_own_poll(manager):
+    """The engine polls at every 10,000th jump or call, and this loop's body is very long."""
+    value(manager, "const body = 'a ^= b; b ^= a;'.repeat(1e5)")
+    cell = begin(manager, "Function('a', 'b', `print('ready'); for (;;) { ${body} }`)(1, 2)")
+    assert "<cell" in manager.call("peek", cellId=cell["runId"], stack=True)["stack"]
+    assert manager.call("stop", cellId=cell["runId"])["kernelState"] == "kept"
+
+
 def test_a_stop_leaves_the_cells_of_other_sessions_running(manager):
     other = begin(manager, "print('ready'); while (true) {}", session="other")
     assert stopped(manager, STUCK)["kernelState"] == "rolledBack"

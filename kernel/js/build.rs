@@ -1,5 +1,7 @@
 //! Fetches the JavaScript engine and its libraries, checks them, and embeds them with the prelude.
 
+mod tuning;
+
 use std::collections::HashMap;
 use std::error::Error;
 use std::fmt::Write as _;
@@ -19,7 +21,7 @@ struct Package {
     offline_variable: &'static str,
 }
 
-/// src/engine/heap.rs describes this very build: check it against any other.
+/// src/engine/heap.rs and tuning/quickjs.rs describe this very build: check them against any other.
 const ENGINE: Package = Package {
     name: "quickjs-wasi",
     version: "3.7.1",
@@ -84,12 +86,16 @@ fn build() -> Result<()> {
     let files = unpack(&fetch(&ENGINE, &out)?)?;
 
     let engine = with_longer_calls(&files["package/quickjs.wasm"])?;
-    let main = embed_part(&out, "quickjs", &engine)?;
+    let main = embed_part(&out, "quickjs", &engine, tuning::engine)?;
     let mut code = format!("pub(super) static MAIN: Part = {main};\n");
+    for (name, value) in tuning::CONSTANTS {
+        writeln!(code, "pub(super) const {name}: u32 = {value};")?;
+    }
     code += "static EXTENSIONS: &[Part] = &[\n";
     for name in EXTENSIONS {
         let wasm = &files[&format!("package/extensions/{name}/{name}.so")];
-        writeln!(code, "{},", embed_part(&out, name, wasm)?)?;
+        let part = embed_part(&out, name, wasm, |code, _| tuning::extension(code))?;
+        writeln!(code, "{part},")?;
     }
     fs::write(out.join("engine.rs"), code + "];\n")?;
 
@@ -209,7 +215,12 @@ fn unpack(tarball: &[u8]) -> Result<HashMap<String, Vec<u8>>> {
 
 /// Parts a module's code from its static data, so that a new instance copies nothing: it maps the
 /// prepared memory image instead. Returns the Rust expression for the `Part`.
-fn embed_part(out: &Path, name: &str, wasm: &[u8]) -> Result<String> {
+fn embed_part(
+    out: &Path,
+    name: &str,
+    wasm: &[u8],
+    tune: fn(Vec<u8>, &[u8]) -> Result<Vec<u8>>,
+) -> Result<String> {
     let (mut code, mut data) = (Vec::new(), Vec::new());
     let mut data_offset = None;
     let (mut memory_size, mut table_size) = (0, 0);
@@ -251,13 +262,14 @@ fn embed_part(out: &Path, name: &str, wasm: &[u8]) -> Result<String> {
     }
     let code_path = out.join(format!("{name}.wasm"));
     let data_path = out.join(format!("{name}.data"));
-    fs::write(&code_path, code)?;
+    let data_offset = data_offset.unwrap_or(0);
+    let memory = [&vec![0; data_offset][..], &data].concat();
+    fs::write(&code_path, tune(code, &memory)?)?;
     fs::write(&data_path, data)?;
     Ok(format!(
         "Part {{ name: {name:?}, code: include_bytes!({code_path:?}), \
-         data: include_bytes!({data_path:?}), data_offset: {}, \
-         memory_size: {memory_size}, table_size: {table_size} }}",
-        data_offset.unwrap_or(0)
+         data: include_bytes!({data_path:?}), data_offset: {data_offset}, \
+         memory_size: {memory_size}, table_size: {table_size} }}"
     ))
 }
 

@@ -210,12 +210,10 @@ impl Interpreter {
             .filter(|it| self.has_had_bare_tools || **it != Bindings::default());
         let mut js = Js::of(&mut store);
         interrupts::pace_collector(&mut js);
-        let result = EventLoop::new(js, self.engine.entries, control.clone(), self.owner).run(
-            &code,
-            request.language,
-            &file,
-            bindings,
-        );
+        let result = control.ticker.attached_to(js, |js| {
+            let event_loop = EventLoop::new(js, self.engine.entries, control.clone(), self.owner);
+            event_loop.run(&code, request.language, &file, bindings)
+        });
         control.finish();
         // An overflow wrecks the heap, so it is the cause of any trap that followed.
         let result = (self.engine.check_stack(Js::of(&mut store).memory())).and(result);

@@ -179,7 +179,7 @@ fn obey(command: Option<Command>, slot: &mut Option<Box<Interpreter>>) {
 
 impl Kernel for JsKernel {
     fn run(&mut self, cell: CellRequest) -> BoxFuture<'static, Outcome> {
-        let control = Arc::new(CellControl::new(self.engine.ticker()));
+        let control = Arc::new(CellControl::default());
         let (reply, outcome) = oneshot::channel();
         self.latest = Some((cell.turn, control.clone()));
         self.post(Command::Run(cell, Unfinished(control), reply));

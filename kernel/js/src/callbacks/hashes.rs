@@ -2,7 +2,7 @@
 
 use sha2::Digest;
 
-/// No epoch check runs here, so a stop is looked for this often.
+/// No tick reaches this, so a stop is looked for this often.
 const STEP_BYTES: usize = 1 << 16;
 
 /// `None` for an unknown algorithm, or once the cell is stopped.

@@ -1,9 +1,9 @@
 //! The two places where running code heeds a request.
 //!
 //! The engine polls at jumps and calls, where it can throw an uncatchable error and keep its state.
-//! wasmtime checks the epoch everywhere, even inside a built-in function, but can only trap.
+//! A tick reaches it everywhere, even inside a built-in function, but can only trap.
 
-use wasmtime::{Caller, Result, StoreContextMut, UpdateDeadline, bail};
+use wasmtime::{Caller, Result, bail};
 
 use crate::host::interrupt_state::Killed;
 use crate::host::{Host, Js};
@@ -53,9 +53,9 @@ pub(crate) fn pace_collector(js: &mut Js<'_>) {
     }
 }
 
-/// wasmtime's epoch callback. The epoch moves only while some cell has a request to heed.
-pub(crate) fn on_tick(mut store: StoreContextMut<'_, Host>) -> Result<UpdateDeadline> {
-    if let Some(cell) = &mut store.data_mut().cell {
+/// Ticks come only while the cell has a request to heed.
+pub(crate) fn on_tick(mut caller: Caller<'_, Host>) -> Result<()> {
+    if let Some(cell) = &mut caller.data_mut().cell {
         let state = &mut cell.interrupts;
         if state.control.is_abandoned() {
             bail!(Killed);
@@ -65,7 +65,7 @@ pub(crate) fn on_tick(mut store: StoreContextMut<'_, Host>) -> Result<UpdateDead
             if stop.is_some_and(|stop| state.has_spent(stop, 1)) {
                 bail!(Killed);
             }
-            let mut js = Js::of(&mut store);
+            let mut js = Js::of(&mut caller);
             if stop.is_some() {
                 js.heap().poll_soon();
             }
@@ -74,7 +74,7 @@ pub(crate) fn on_tick(mut store: StoreContextMut<'_, Host>) -> Result<UpdateDead
             }
         }
     }
-    Ok(UpdateDeadline::Continue(1))
+    Ok(())
 }
 
 /// The engine records a position only at calls and slow operations. A call that goes on polling

@@ -15,9 +15,8 @@ use crate::host::Host;
 
 pub(crate) fn connect(store: &mut Store<Host>) -> Callbacks {
     store.limiter(|host| &mut host.memory);
-    store.set_epoch_deadline(1);
-    store.epoch_deadline_callback(interrupts::on_tick);
     Callbacks {
+        tick: Func::wrap(&mut *store, interrupts::on_tick),
         native: Func::wrap(&mut *store, native_functions::dispatch),
         interrupt: Func::wrap(&mut *store, interrupts::on_poll),
         promise_event: Func::wrap(&mut *store, promises::on_event),

@@ -284,7 +284,7 @@ fn phase(js: &mut Js<'_>, [title, ..]: [Value; ARITY]) -> Result<Completion> {
     NOTHING
 }
 
-/// Whether the cell has been asked to stop, for work that no epoch check reaches.
+/// Whether the cell has been asked to stop, for work that no tick reaches.
 fn stop_check(js: &mut Js<'_>) -> impl Fn() -> bool + use<> {
     let control = (js.host().cell.as_ref()).map(|cell| cell.interrupts.control.clone());
     move || (control.as_ref()).is_some_and(|control| control.stop().is_some())
@@ -308,7 +308,7 @@ fn read_lines(
     let mut file = BufReader::with_capacity(READ_BUFFER, session.files.open(path)?);
     let mut line = 1;
     while line < first && !file.fill_buf().map_err(failed)?.is_empty() {
-        // No epoch check runs here, and the file may be huge.
+        // No tick reaches this, and the file may be huge.
         if is_stopped() {
             return Err(failed(io::ErrorKind::Interrupted.into()));
         }

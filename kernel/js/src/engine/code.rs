@@ -37,13 +37,15 @@ impl Code {
     pub fn load(cache_dir: &Path) -> Result<Self> {
         let mut config = Config::new();
         config
-            .epoch_interruption(true)
             .max_wasm_stack(NATIVE_STACK)
             .async_stack_size(NATIVE_STACK)
             .memory_may_move(false)
             .memory_init_cow(false)
             .generate_address_map(false)
             .wasm_backtrace_max_frames(None);
+        // What is hoisted out of the interpreter's loop is paid for by every call of a function.
+        // SAFETY: the flag only turns off an optimisation.
+        unsafe { config.cranelift_flag_set("enable_licm", "false") };
         let engine = wasmtime::Engine::new(&config)?;
         let compile = |part: &Part| cache::module(&engine, part.name, part.code, cache_dir);
         Ok(Self {

@@ -6,12 +6,11 @@
 
 use std::iter::successors;
 
+use super::code::TICK_SLOT;
 use super::frame::Frame;
 use super::owner::Owner;
 use super::value::Value;
 
-/// Entries of the main module's own function table.
-pub(super) const TABLE_SIZE: u32 = 533;
 /// Below this lies the stack that the engine was linked with, which goes unused.
 pub(super) const DATA_START: usize = 1 << 20;
 
@@ -101,7 +100,8 @@ pub(super) fn seed_random(memory: &mut [u8], context: u32, seed: u64) {
 /// A host function that C code can call, by its place in the function table.
 #[derive(Clone, Copy)]
 pub(super) enum Slot {
-    Native = TABLE_SIZE as isize,
+    Tick = TICK_SLOT as isize,
+    Native,
     Interrupt,
     PromiseEvent,
     Rejection,

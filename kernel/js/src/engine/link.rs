@@ -12,14 +12,15 @@ use wasmtime::{
 
 use super::api::{Api, HostState, Js};
 use super::code::{Code, GUEST_STACK, MAIN, Part, STACK_SLACK};
-use super::heap::{self, Slot};
+use super::heap::Slot;
 use super::memory_image::PAGE;
 use super::placement::Placement;
 use super::system;
 use super::value::Value;
 
-/// The host's functions that the engine calls, each with the signature that QuickJS gives it.
+/// The host's functions that the engine calls, each with the signature that its caller expects.
 pub(crate) struct Callbacks {
+    pub tick: Func,
     pub native: Func,
     pub interrupt: Func,
     pub promise_event: Func,
@@ -32,9 +33,10 @@ pub(crate) struct Callbacks {
 pub(crate) type Connect<H> = fn(&mut Store<H>) -> Callbacks;
 
 /// They are in the order of [`Slot`].
-fn slot_functions<H: HostState>(store: &mut Store<H>, connect: Connect<H>) -> [Func; 7] {
+fn slot_functions<H: HostState>(store: &mut Store<H>, connect: Connect<H>) -> [Func; 8] {
     let callbacks = connect(store);
     [
+        callbacks.tick,
         callbacks.native,
         callbacks.interrupt,
         callbacks.promise_event,
@@ -149,7 +151,7 @@ impl Main {
             memory,
             table,
         };
-        ensure!(table.size(&*store) == u64::from(heap::TABLE_SIZE));
+        ensure!(table.size(&*store) == Slot::Tick as u64);
         for function in functions {
             table.grow(&mut *store, 1, function.into())?;
         }

@@ -11,6 +11,7 @@ mod memory_image;
 mod owner;
 mod placement;
 mod system;
+mod ticker;
 mod value;
 
 use std::io;
@@ -27,6 +28,7 @@ pub(crate) use frame::{Frame, TOP_LEVEL};
 pub(crate) use heap::{Evaluation, Sample};
 pub(crate) use link::{Callbacks, Connect};
 pub(crate) use owner::Owner;
+pub(crate) use ticker::Ticker;
 pub(crate) use value::{Completion, Value};
 
 use code::Code;
@@ -37,16 +39,6 @@ use placement::Placement;
 const TRIPWIRE: usize = 16 << 10;
 /// The top of the stack, which every cell uses, stays resident between cells.
 const WARM_STACK: usize = 32 << 10;
-
-/// Makes every running instance call its epoch callback.
-#[derive(Clone)]
-pub(crate) struct Ticker(wasmtime::Engine);
-
-impl Ticker {
-    pub fn tick(&self) {
-        self.0.increment_epoch();
-    }
-}
 
 /// What all kernels share. `H` is the state beside each instance.
 pub(crate) struct Engine<H: HostState, Entries> {
@@ -118,10 +110,6 @@ impl<H: HostState, Entries> Engine<H, Entries> {
     /// The checkpoint of a new instance, whose memory may grow to `capacity` bytes.
     pub fn first_checkpoint(&self, capacity: usize) -> io::Result<Checkpoint> {
         Checkpoint::new(&self.image, self.placement.clone(), capacity)
-    }
-
-    pub fn ticker(&self) -> Ticker {
-        Ticker(self.code.engine.clone())
     }
 
     /// The part of an instance's memory that is address space for stacks, and no cell's data.

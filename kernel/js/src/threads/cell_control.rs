@@ -21,8 +21,9 @@ pub(crate) struct Stop {
     pub grace: Duration,
 }
 
+#[derive(Default)]
 pub(crate) struct CellControl {
-    ticker: Ticker,
+    pub ticker: Ticker,
     stop: OnceLock<Stop>,
     abandoned: AtomicBool,
     state: Mutex<State>,
@@ -38,16 +39,6 @@ struct State {
 }
 
 impl CellControl {
-    pub fn new(ticker: Ticker) -> Self {
-        Self {
-            ticker,
-            stop: OnceLock::new(),
-            abandoned: AtomicBool::new(false),
-            state: Mutex::default(),
-            changed: Condvar::new(),
-        }
-    }
-
     pub fn ask_to_stop(self: &Arc<Self>, grace: Duration) {
         let asked = Instant::now();
         self.stop.get_or_init(|| Stop { asked, grace });
