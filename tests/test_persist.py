@@ -116,3 +116,13 @@ def test_forks_persist_by_their_own_names_and_as_an_undo_or_a_restore_left_them(
     assert re.search(LOADED, cell["kernelReplaced"])
     assert {run(daemon, "py", "x", it) for it in ("base", "snapshot", "restored")} == {"'base'"}
     assert run(daemon, "js", "typeof y", "restored") == "'undefined'"
+
+
+def test_a_kill_before_a_session_is_stored_leaves_no_folder(cli, state_dir):
+    cli.serve()
+    with cli.locked_store():
+        cli.connect().open("unstored", persist=True)
+        assert (state_dir / "saved/unstored").is_dir()
+        cli.kill_daemon()
+    cli.serve()
+    assert list((state_dir / "saved").iterdir()) == []

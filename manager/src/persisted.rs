@@ -19,6 +19,10 @@ pub(crate) struct Persisted {
 
 impl Persisted {
     pub fn new(root: PathBuf, trash: PathBuf) -> Self {
+        // A killed daemon may have made a session's folder, and not yet have stored the session.
+        for entry in std::fs::read_dir(&root).into_iter().flatten().flatten() {
+            let _only_if_empty = std::fs::remove_dir(entry.path());
+        }
         let forgotten = AtomicU64::new(0);
         Self {
             root,
