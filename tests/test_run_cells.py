@@ -84,6 +84,13 @@ def test_a_failure_ends_the_run_with_its_reason(runs, cell, flags, reason, code)
     assert run.stderr == f"cellkeep: {error['message']}\n"
 
 
+def test_a_run_that_ends_while_its_kernel_starts_leaves_no_folder(runs, state_dir):
+    for step in range(1, 61):
+        run = runs.json(fence(LINGER, f"py timeout={step / 5000}"))
+        assert run.stderr == f"cellkeep: {run.events.error['message']}\n"
+        assert list(state_dir.glob("tmp/*")) == []
+
+
 def test_keep_going_runs_the_rest_and_the_first_cause_stands(runs):
     run = runs.json(fence("1 / 0") + fence(SEGFAULT) + fence("'reached'"), "--keep-going")
     assert (run.code, run.events.error["reason"]) == (1, "cell_error")

@@ -16,6 +16,9 @@ const FOLDER: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::CLOEXEC);
 
+/// More than a kernel's start makes. One that was given up may still be making its files.
+const RACING_WRITES: usize = 32;
+
 /// A folder on the way from the root to the open one.
 struct Level {
     name: CString,
@@ -26,7 +29,10 @@ struct Level {
 
 /// Call it once none of the cells runs. It follows no link, and removes what it can.
 pub(crate) fn remove_tree(root: &Path) {
-    if let Err(error) = empty(root).and_then(|()| std::fs::remove_dir(root))
+    let pass = || empty(root).and_then(|()| std::fs::remove_dir(root));
+    let is_final = |result: &io::Result<()>| !matches!(result, Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty);
+    let mut passes = std::iter::repeat_with(pass).take(RACING_WRITES);
+    if let Err(error) = passes.find(is_final).unwrap_or_else(pass)
         && error.kind() != io::ErrorKind::NotFound
         && std::fs::remove_file(root).is_err()
     {

@@ -119,8 +119,12 @@ fn write_venv(layer: &Path, python: &Interpreter, (major, minor): (u32, u32)) ->
     let is_open = python.sees_system_packages();
     let config = format!("home = {home}\ninclude-system-site-packages = {is_open}\n");
     fs::write(layer.join("pyvenv.cfg"), config)?;
-    let packages: PathBuf = ["lib", &name, "site-packages"].iter().collect();
-    fs::create_dir_all(layer.join(&packages))?;
+    // `create_dir_all` would bring back the folder of a session that has just been closed.
+    let mut packages = PathBuf::new();
+    for part in ["lib", &name, "site-packages"] {
+        packages.push(part);
+        fs::create_dir(layer.join(&packages))?;
+    }
     // Fedora's and SUSE's Pythons put compiled packages there.
     symlink("lib", layer.join("lib64"))?;
     if let Some(venv) = &python.venv {
