@@ -1,105 +1,59 @@
 """Kills a busy daemon at random moments, and holds it to all that its callers were told."""
 
-import contextlib
 import os
 import random
+import re
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.client import PATIENCE
 from support.daemon import ASLEEP
+from support.soak import census
+from support.soak.agent import CLOSED, MOVES, WAYS
+from support.soak.cells import COMPLETED
+from support.soak.ledger import Ledger
+from support.soak.run import SEED, Soak, until_killed
 
 KILLS = 100
-SEED = int(os.environ.get("CELLKEEP_TEST_SEED", 1))
+MIXED_KILLS = int(os.environ.get("CELLKEEP_SOAK_KILLS", 5))
 WORKERS = [("a", "js"), ("b", "js"), ("c", "js"), ("c", "py")]
-
-
-class Ledger:
-    """What callers have seen, over all of the daemon's lives."""
-
-    def __init__(self):
-        self.detached, self.endings, self.notices = set(), {}, {}
-        self.ack_sent, self.ack_answered = set(), set()
-        self.generations, self.generations_before = Counter(), Counter()
-        self.seq_before = 0
-
-    def see_cell(self, cell):
-        run_id = cell["runId"]
-        if cell["state"] == "detached":
-            self.detached.add(run_id)
-        elif cell["state"] != "running":
-            ending = cell["state"], cell.get("cause")
-            assert self.endings.setdefault(run_id, ending) == ending
-
-    def see_new_cell(self, cell):
-        self.see_cell(cell)
-        if generation := cell.get("kernelGeneration"):
-            kernel = cell["session"], cell["language"]
-            assert generation >= self.generations[kernel]
-            assert generation > self.generations_before[kernel]
-            self.generations[kernel] = generation
-        assert cell.get("noticeSeq", self.seq_before + 1) > self.seq_before
-
-    def see_notices(self, notices):
-        seqs = [notice["seq"] for notice in notices]
-        assert seqs == sorted(set(seqs))
-        for notice in notices:
-            assert self.notices.setdefault(notice["seq"], notice) == notice
-            self.see_cell(notice["cell"])
-
-    def audit(self, client):
-        """Of a daemon that has just started."""
-        pending = client.call("notices", all=True)["notices"]
-        self.see_notices(pending)
-        seqs = {notice["seq"] for notice in pending}
-        assert not seqs & self.ack_answered
-        assert self.notices.keys() - self.ack_sent <= seqs
-        assert sorted(self.notices) == list(range(1, len(self.notices) + 1))
-        per_cell = Counter(notice["cellId"] for notice in self.notices.values())
-        assert self.detached <= per_cell.keys()
-        assert set(per_cell.values()) <= {1}
-        status = client.call("status", all=True)
-        assert (status["activeCount"], status["pendingNotices"]) == (0, len(pending))
-        self.seq_before, self.generations_before = len(self.notices), self.generations.copy()
+# A life is short, so the rare moves must come more often than in the soak.
+EVEN_MOVES = {move: weight**0.5 for move, weight in MOVES.items()}
 
 
 def work(client, ledger, chance, session, language):
+    def run(code, endings, timeout):
+        params = {"session": session, "language": language, "reset": chance.random() < 0.2}
+        cell = client.call(
+            "run", **params, code=code, cellId=ledger.expect(endings), timeout=timeout
+        )
+        return ledger.see_answer(cell)
+
     while True:
         step = chance.choice(["quick", "quick", "stop", "stop", "foreground", "close"])
-        run = {"session": session, "language": language, "reset": chance.random() < 0.2}
         if step == "foreground":
-            ledger.see_new_cell(client.call("run", **run, code="1", timeout=PATIENCE))
+            run("1", [COMPLETED], PATIENCE)
             continue
-        cell = client.call(
-            "run", **run, code="2" if step == "quick" else ASLEEP[language], timeout=0
-        )
-        ledger.see_new_cell(cell)
+        closes = step == "close" and session != "c"
+        if step == "quick":
+            cell = run("2", [COMPLETED], 0)
+        else:
+            cell = run(ASLEEP[language], [CLOSED if closes else WAYS["stop"]], 0)
         time.sleep(chance.uniform(0, 0.01))
-        if step == "close" and session != "c":
-            ledger.see_notices(client.call("session.close", session=session)["notices"])
+        if closes:
+            for notice in client.call("session.close", session=session)["notices"]:
+                if notice["cellId"] == cell["cellId"]:
+                    ledger.see(notice["cell"])
             continue
         ended = client.start("wait" if step == "quick" else "stop", cellId=cell["runId"])
-        ledger.see_new_cell(client.call("peek", cellId=cell["runId"]))
-        ledger.see_new_cell(ended.result(PATIENCE))
+        ledger.see(client.call("peek", cellId=cell["runId"]))
+        ledger.see(ended.result(PATIENCE))
 
 
 def poll(client, ledger, chance):
-    after = 0
     while True:
-        notices = client.call("notices", all=True, after=after, wait=PATIENCE)["notices"]
-        ledger.see_notices(notices)
-        after = notices[-1]["seq"]
-        seqs = [notice["seq"] for notice in notices if chance.random() < 0.7]
-        ledger.ack_sent.update(seqs)
-        client.call("ack", seqs=seqs)
-        ledger.ack_answered.update(seqs)
-
-
-def until_killed(caller, *arguments):
-    with contextlib.suppress(EOFError, ConnectionError):
-        caller(*arguments)
+        ledger.collect(client, chance, PATIENCE)
 
 
 @pytest.mark.slow
@@ -116,7 +70,8 @@ def test_a_hundred_kills_lose_and_renumber_no_notice(cli):
             starting.communicate()
         daemon = cli.serve()
         client = cli.connect()
-        ledger.audit(client)
+        ledger.audit(client, was_killed=True)
+        seq_before = ledger.last_seq
         with ThreadPoolExecutor(len(WORKERS) + 1) as pool:
             callers = [
                 pool.submit(
@@ -129,7 +84,7 @@ def test_a_hundred_kills_lose_and_renumber_no_notice(cli):
                 client.call(
                     "notices",
                     all=True,
-                    after=ledger.seq_before + chance.randrange(6),
+                    after=seq_before + chance.randrange(6),
                     wait=chance.choice([0, 5, 5]),
                 )
                 time.sleep(chance.uniform(0, 0.15))
@@ -141,8 +96,43 @@ def test_a_hundred_kills_lose_and_renumber_no_notice(cli):
         assert [line for line in logged if " WARN cell: run=" not in line] == []
         client.socket.close()
     cli.serve()
-    ledger.audit(cli.connect())
-    causes = Counter(notice["cell"].get("cause") for notice in ledger.notices.values())
-    print(f"seed {SEED}: {len(ledger.notices)} notices, by cause {dict(causes)}")
-    assert causes.keys() == {None, "stop", "shutdown", "crash"}
-    assert len(ledger.notices) > KILLS
+    ledger.audit(cli.connect(), was_killed=True)
+    print(f"seed {SEED}: {dict(ledger.totals)}")
+    for cause in "completion", "stop", "shutdown", "the daemon's death":
+        assert ledger.totals[f"notices of {cause}"]
+    assert ledger.last_seq > KILLS
+
+
+@pytest.mark.timeout(600 + MIXED_KILLS * 60)
+@pytest.mark.slow
+@pytest.mark.namespaces
+def test_kills_in_mixed_work_lose_no_notice_and_leave_nothing(cli, tmp_path):
+    def play(agent):
+        agent.resume()
+        while not soak.is_over:
+            agent.play(EVEN_MOVES)
+
+    def files_left():
+        # A background save stays until its session is closed.
+        return {it for it in soak.files() if not re.fullmatch(r"saved/staged(/\w+)?", it)}
+
+    with Soak(cli, tmp_path, persists=["staged"]) as soak:
+        totals = soak.ledger.totals
+        soak.start_daemon()
+        # The detach is stored after the session's settings, so those outlast the first kill.
+        soak.work(lambda agent: (agent.open(), agent.stop_sleeper(agent.session, "js")))
+        for kill in range(1, MIXED_KILLS + 1):
+            goal = totals["cells"] + soak.chance.randrange(150)
+            soak.work(play, should_kill=lambda goal=goal: totals["cells"] >= goal)
+            soak.restart_daemon()
+            soak.until_none(files_left, "the old daemon's files")
+            soak.until_none(lambda: set(soak.site.open_paths), "the old daemon's requests")
+            assert soak.family.members() == [soak.daemon.pid]
+            assert not census.mounts_on_host([cli.state_dir, tmp_path])
+            if kill % 10 == 0:
+                soak.report(kill, "kills,", totals["notices"], "notices")
+        soak.work(lambda agent: (agent.resume(), agent.close()))
+        soak.audit()
+        soak.until_none(soak.files, "files after the close")
+        soak.shut_down()
+        assert totals["kills"] == MIXED_KILLS

@@ -1,219 +1,90 @@
-"""A seeded soak of the daemon: mixed cells, stops, hard limits, crashes and dropped clients.
+"""A seeded soak of one daemon, against a model. CELLKEEP_SOAK_CELLS sets its length.
 
-CELLKEEP_SOAK_CELLS sets its length. Every cell first raises a counter in its kernel, so the next
-cell can tell whether the kernel's state was what the manager said.
+Memory is judged in three sessions that are never reset. A JavaScript hog leaves its kernel's memory
+grown, up to `memoryMb`, which would hide a leak. So hogs run only in their copies and in a fourth
+session. Those are closed before each count, and must have given all of it back.
 """
 
 import os
-import random
-import subprocess
-import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.client import PATIENCE, Client, eventually
-from support.processes import descendants, descriptor_count, status_kib
+from support.soak import census
+from support.soak.agent import MOVES, Agent
+from support.soak.run import AGENTS, Soak
 
-CELLS = int(os.environ.get("CELLKEEP_SOAK_CELLS", "2000"))
-SEED = 9
-SESSIONS = 4
-
-BUMP = {
-    "py": "probe = globals().get('probe', 0) + 1\n",
-    "js": "globalThis.probe = (globalThis.probe ?? 0) + 1;\n",
-}
-READ = {"py": "globals().get('probe', 0)", "js": "globalThis.probe ?? 0"}
-# Each kind of cell has a weight, and code that ends by itself or else never does.
-ENDING = {
-    "py": [
-        (60, "print(probe)"),
-        (10, "1 / 0"),
-        (5, "import time; time.sleep(0.002)"),
-        (1, "print('x' * 100_000)"),
-        (2, "import os; os.abort()"),
-        (1, "import os; os._exit(3)"),
-    ],
-    "js": [
-        (60, "console.log(probe)"),
-        (10, "null.field"),
-        (5, "await new Promise(r => setTimeout(r, 2))"),
-        (1, "console.log('x'.repeat(100_000))"),
-        (1, "new Array(1e9).fill(1)"),
-    ],
-}
-ENDLESS = {
-    "py": [(5, "while True: pass"), (3, "import time; time.sleep(60)"), (1, "sum(range(10**12))")],
-    "js": [
-        (5, "while (true) {}"),
-        (3, "await new Promise(r => setTimeout(r, 60_000))"),
-        (1, "Array.prototype.reverse.call({ length: 2 ** 53 - 1 })"),
-    ],
-}
+CELLS = int(os.environ.get("CELLKEEP_SOAK_CELLS", 2000))
+# A phase's cells are all that the test remembers.
+PHASES = max(2, CELLS // 10_000)
+IDLE_POOL_THREADS = 32
+# How far memory may wander, in KiB, however long the run is.
+DAEMON_SLACK, PROCESS_SLACK, HEAP_SLACK = 16 * 1024, 1024, 256
 
 
-class Agent:
-    """Drives one session, and knows what its counters must be."""
-
-    def __init__(self, socket, number):
-        self.socket, self.client = socket, Client.connect(socket)
-        self.session, self.random = f"soak{number}", random.Random(SEED * 100 + number)
-        self.probes, self.settled = dict.fromkeys(BUMP, 0), {}
-        # One session has no rollback, so that state is really lost too.
-        settings = {"interruptGrace": 0.03, "rollback": number > 0, "hardLimit": 60}
-        self.client.open(self.session, memoryMb=64, **settings)
-
-    def call(self, method, **params):
-        return self.client.call(method, session=self.session, **params)
-
-    def work(self, count):
-        for _ in range(count):
-            language = self.random.choice(["py", "js"])
-            is_endless = self.random.random() < 0.1
-            weights, codes = zip(*(ENDLESS if is_endless else ENDING)[language], strict=True)
-            run = {
-                "language": language,
-                "code": BUMP[language] + self.random.choices(codes, weights)[0],
-            }
-            if is_reset := self.random.random() < 0.005:
-                self.probes[language] = 0
-            cell = self.disturb(run | {"reset": is_reset}, is_endless)
-            self.settled[cell["runId"]] = cell["state"], cell.get("cause"), cell["kernelState"]
-            self.probe(cell)
-
-    def disturb(self, run, is_endless):
-        moment = self.random.uniform(0.001, 0.01)
-        ways = ["stop", "hardLimit", "timeout", "drop"] + (
-            [] if is_endless else ["wait"] * 4 + ["none"] * 40
-        )
-        match self.random.choice(ways):
-            case "none":
-                cell = self.call("run", **run)
-            case "hardLimit":
-                cell = self.call(
-                    "run", **run, hardLimit=moment, timeout=self.random.choice([0, 30])
-                )
-            case "timeout":
-                cell = self.call("run", **run, timeout=moment, onTimeout="error")
-            case "wait":
-                cell = self.call("run", **run, timeout=0)
-            case "stop":
-                cell = self.call("run", **run, timeout=self.random.choice([0, moment]))
-                stops = [self.client.start("stop", cellId=cell["runId"]) for _ in range(2)]
-                assert stops[0].result(PATIENCE) == stops[1].result(PATIENCE)
-            case "drop":
-                leaver = Client.connect(self.socket)
-                leaver.start("run", session=self.session, cellId="dropped", **run)
-                cell = leaver.call("peek", session=self.session, cellId="dropped")
-                leaver.disconnect()
-                eventually(lambda: self.call("peek", cellId="dropped")["state"] != "running")
-                self.call("stop", cellId="dropped")
-        return self.call("wait", cellId=cell["runId"])
-
-    def probe(self, cell):
-        language = cell["language"]
-        before = self.probes[language]
-        seen = self.call("run", language=language, code=READ[language])
-        self.settled[seen["runId"]] = "completed", None, "kept"
-        # A stop may land before the cell's first line.
-        was_stopped = cell.get("cause") in ("stop", "hardLimit", "timeout")
-        kept = {before + 1, before} if was_stopped else {before + 1}
-        right = {"kept": kept, "rolledBack": {before}, "lost": {0}}[cell["kernelState"]]
-        assert int(seen["value"]) in right and "kernelReplaced" not in seen, (before, cell, seen)
-        is_replaced = seen["kernelGeneration"] > cell["kernelGeneration"]
-        assert is_replaced == (cell["kernelState"] == "lost"), (cell, seen)
-        self.probes[language] = int(seen["value"])
+def excess(found, allowed):
+    return found - allowed - Counter({("pool threads", "the daemon"): IDLE_POOL_THREADS})
 
 
-class Watcher(Client):
-    """Counts events as they come, since a long soak has too many to keep."""
+def play_phase(soak):
+    def play(agent):
+        goal = agent.cell_count + AGENTS[agent.name][0] * CELLS / PHASES
+        if not agent.session:
+            agent.open()
+        while agent.cell_count < goal and not soak.is_over:
+            agent.play(MOVES)
 
-    def _take(self, message):
-        event = message.get("params", {})
-        if event.get("type") == "cell_detached":
-            self.detached.append(event["runId"])
-        elif event.get("type") == "cell_end" and event["cellId"] != "fresh":
-            cell = event["cell"]
-            self.ended.append(
-                (cell["runId"], (cell["state"], cell.get("cause"), cell["kernelState"]))
-            )
-        elif not event:
-            super()._take(message)
+    soak.work(play)
 
 
-@pytest.fixture
-def daemon(binary, environment, workspace, state_dir):
-    with subprocess.Popen([binary, "serve"], env=environment, cwd=workspace) as process:
-        try:
-            eventually((state_dir / "cellkeep.sock").exists, "the daemon's socket")
-            yield process
-        finally:
-            process.terminate()
+def even_out_the_spare(soak):
+    """The spare keeper has the namespaces that the last Python kernel needed, or none."""
+    soak.work(lambda agent: agent.is_lasting or (agent.open(), agent.close()))
 
 
-def footprint(pid):
-    family = [pid, *descendants(pid)]
-    return (
-        len(family),
-        sum(map(descriptor_count, family)),
-        sum(status_kib(it, "RssAnon") for it in family),
-    )
+def rest(soak):
+    soak.work(Agent.come_to_rest)
+    even_out_the_spare(soak)
+    heaps = {f"{it.name}'s heap": it.heap_kib() for it in soak.agents if it.is_lasting}
+    soak.audit()
+    return soak.count(), census.memory_kib(soak.family, soak.daemon.pid) + Counter(heaps)
 
 
-@pytest.mark.timeout(600 + CELLS // 20)
+@pytest.mark.timeout(600 + CELLS // 5)
 @pytest.mark.slow
-def test_every_cell_is_accounted_for_and_nothing_grows(daemon, state_dir):
-    socket = state_dir / "cellkeep.sock"
-    watcher, poller = Watcher.connect(socket), Client.connect(socket)
-    watcher.detached, watcher.ended, notices = [], [], []
-    watcher.call("subscribe", all=True)
-    agents = [Agent(socket, number) for number in range(SESSIONS)]
+@pytest.mark.root
+@pytest.mark.namespaces
+def test_every_cell_is_accounted_for_and_nothing_grows(cli, tmp_path):
+    with Soak(cli, tmp_path) as soak:
+        soak.start_daemon()
+        # Zygotes and the gateway's thread outlast the sessions that they were started for.
+        soak.work(lambda agent: (agent.open(), agent.request(agent.session, "js"), agent.close()))
+        even_out_the_spare(soak)
+        without_sessions = soak.count()
+        soak.report("without sessions", dict(without_sessions))
+        soak.work(lambda agent: (agent.open(), agent.rehearse()))
+        with_sessions, memory = rest(soak)
+        soak.report("with sessions", dict(with_sessions), "KiB", dict(memory))
+        memories = [memory]
 
-    def collect(wait):
-        found = poller.call("notices", all=True, wait=wait)["notices"]
-        notices.extend((notice["seq"], notice["cell"]["runId"]) for notice in found)
-        poller.call("ack", seqs=[notice["seq"] for notice in found])
+        for _ in range(PHASES):
+            play_phase(soak)
+            memories.append(rest(soak)[1])
+            soak.report("KiB", dict(memories[-1]))
+            soak.until_none(lambda: excess(soak.count(), with_sessions), "more than at first")
 
-    def soak(cells):
-        with ThreadPoolExecutor(SESSIONS) as pool:
-            works = [pool.submit(agent.work, cells // SESSIONS) for agent in agents]
-            while not all(work.done() for work in works):
-                collect(wait=0.1)
-        for work in works:
-            work.result()
-        collect(wait=0)
-        for agent in agents:
-            # WebAssembly memory never shrinks, so a hog that was stopped halfway would count.
-            agent.probes["js"] = 0
-            agent.call("run", language="js", code="0", reset=True, cellId="fresh")
-        return settled_footprint()
+        soak.work(lambda agent: agent.session and agent.close())
+        even_out_the_spare(soak)
+        soak.until_none(soak.files, "files after the close")
+        soak.until_none(lambda: excess(soak.count(), without_sessions), "left after the close")
+        soak.audit()
+        soak.shut_down()
 
-    def settled_footprint():
-        """A kernel replaces its checkpoint after its reply, so look until two looks agree."""
-        while True:
-            try:
-                first = footprint(daemon.pid)
-                time.sleep(0.5)
-                if first == footprint(daemon.pid):
-                    return first
-            except OSError:
-                pass
-
-    early = soak(CELLS // 2)
-    late = soak(CELLS // 2)
-
-    watcher.call("status")
-    settled = {run_id: end for agent in agents for run_id, end in agent.settled.items()}
-    assert len(watcher.ended) == len(settled) == 2 * CELLS
-    assert dict(watcher.ended) == settled
-    assert [seq for seq, _ in notices] == list(range(1, len(notices) + 1))
-    assert sorted(run_id for _, run_id in notices) == sorted(watcher.detached)
-    outcomes = Counter(settled.values())
-    print(
-        f"\n{len(notices)} notices; processes, descriptors, KiB: {early} then {late}",
-        *outcomes.items(),
-        sep="\n",
-    )
-    assert {state for _, _, state in outcomes} == {"kept", "rolledBack", "lost"}
-    assert late[0] <= early[0] and late[1] <= early[1]
-    assert late[2] < early[2] * 1.1 + 16 * 1024
+        # The first fifth fills what is bounded, such as each session's last 1,000 cells.
+        for holder, early in memories[max(1, PHASES // 5)].items():
+            slack = HEAP_SLACK if holder.endswith("heap") else PROCESS_SLACK
+            slack = DAEMON_SLACK if holder == "the daemon" else slack
+            assert memories[-1][holder] <= early + slack, [it[holder] for it in memories]
+        totals = soak.ledger.totals
+        assert totals["cells"] >= CELLS
+        assert all(totals[f"move {move}"] > CELLS // 1500 for move in MOVES)
+        assert totals["py crash rolledBack"] and totals["py crash lost"] and totals["js stop kept"]
