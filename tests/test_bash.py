@@ -145,6 +145,18 @@ def test_a_stop_at_any_moment_keeps_the_shell(manager, sandbox):
     assert out(manager, "echo $$") == identity
 
 
+@levels
+def test_a_stop_while_the_shell_reads_its_cell_leaves_no_descriptor(manager, sandbox):
+    manager.open(sandbox=sandbox)
+    show = "for n in {3..30}; do [[ ! -e /proc/$$/fd/$n ]] || echo $n; done"
+    before = out(manager, f"exec 3</dev/null; {show}")
+    for step in range(1, 30):
+        cell = sh(manager, f"# {'x' * 1_000_000}\nsleep 600", hardLimit=step / 1000)
+        assert cell["cause"] == "hardLimit"
+        # A shell that had to be killed comes back without the cell's own descriptor.
+        assert out(manager, f"exec 3</dev/null; {show}") == before
+
+
 def test_a_cells_own_trap_for_sigint_does_not_let_it_go_on(shell):
     code = "trap 'echo caught' INT; echo going; while :; do sleep 1; done; touch after"
     assert stopped(shell, code)["kernelState"] == "kept"

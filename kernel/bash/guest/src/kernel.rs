@@ -167,6 +167,9 @@ impl Kernel {
                     shell.ask_again_for_report(cell);
                 }
                 Event::Reported(report) if report.cell == Some(cell) => {
+                    if report.status == STOPPED_STATUS {
+                        shell.close_abandoned_script();
+                    }
                     self.state = report.state;
                     return Ok((report.status, was_crowded));
                 }

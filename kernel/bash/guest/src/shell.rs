@@ -5,6 +5,7 @@
 //! ours to overwrite.
 
 use std::collections::VecDeque;
+use std::fs;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
@@ -119,6 +120,21 @@ impl Shell {
         let unread = self.process.stdin.as_ref().map(rustix::io::ioctl_fionread);
         if unread == Some(Ok(0)) {
             self.ask_for_report(cell);
+        }
+    }
+
+    /// Bash does not close a file that `source` was reading when SIGINT came.
+    pub fn close_abandoned_script(&mut self) {
+        let script = self.script.as_ref().map(|it| it.reading_end.as_raw_fd());
+        let Some(Ok(script)) = script.map(|it| fs::read_link(path_of(it))) else {
+            return;
+        };
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.id()));
+        for descriptor in descriptors.into_iter().flatten().flatten() {
+            if fs::read_link(descriptor.path()).is_ok_and(|it| it == script) {
+                // Behind `builtin`, the redirection would not last.
+                self.enter(&format!("\\exec {}<&-", descriptor.file_name().display()));
+            }
         }
     }
 
