@@ -8,7 +8,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.client import eventually
+from support.agents import GATED
+from support.client import PATIENCE, eventually
 from support.processes import descendants, is_alive
 from support.python_kernel import keepers, running, start, value
 
@@ -76,6 +77,23 @@ def test_a_suspended_keeper_ends_everything_when_its_manager_is_killed(serve, le
         suspend(keeper)
         manager.process.kill()
         eventually(lambda: not any(map(is_alive, family)), "the family's end")
+
+
+def test_a_stop_that_reaches_the_keeper_after_the_cells_end_loses_nothing(serve, workspace):
+    manager = serve("--sandbox", "off", "--interrupt-grace", 0.001)
+    value(manager, "x = 1")
+    cell = start(manager, f"print('ready')\n{GATED}")
+    [keeper] = keepers(manager)
+    before = set(descendants(keeper))
+    with ThreadPoolExecutor(1) as debugger:
+        for thread in os.listdir(f"/proc/{keeper}/task"):
+            debugger.submit(hold_as_a_debugger, int(thread)).result()
+        stopping = manager.start("stop", cellId=cell["runId"])
+        assert manager.call("peek", cellId=cell["runId"])["state"] == "cancelled"
+        (workspace / "go").touch()
+        eventually(lambda: set(descendants(keeper)) - before, "the next checkpoint")
+    assert stopping.result(PATIENCE)["kernelState"] == "kept"
+    assert value(manager, "x") == "1"
 
 
 @pytest.mark.slow

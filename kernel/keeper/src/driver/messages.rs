@@ -21,7 +21,7 @@ impl Driver {
             FromKeeper::Handle => self.keeper_pidfd = self.keeper.take_descriptor().map(Into::into),
             FromKeeper::Listener => self.on_listener(),
             FromKeeper::Socket { is_attached } => self.on_socket(is_attached),
-            FromKeeper::Interrupted => self.on_interrupted(),
+            FromKeeper::Interrupted { was_late } => self.on_interrupted(was_late),
             FromKeeper::NotStarted => self.on_not_started(),
             FromKeeper::Swept { clean } => self.on_swept(clean),
             FromKeeper::Died(death) => self.on_death(death),

@@ -54,6 +54,8 @@ pub struct Stop {
     held_calls: Option<Vec<u64>>,
     /// Whether the cell's own code has returned.
     returned: bool,
+    /// Until the keeper says otherwise, the cell may have ended before the stop reached it.
+    may_be_late: bool,
     unwound_at: Option<Instant>,
 }
 
@@ -171,21 +173,30 @@ impl Driver {
             next_step: now + NUDGE_EVERY.min(self.grace()),
             held_calls: Some(self.calls.cancel_all()),
             returned,
+            may_be_late: true,
             unwound_at: None,
         });
     }
 
     fn grace(&self) -> Duration {
         let has_checkpoint = self.has_rollback && self.cell.no_checkpoint.is_none();
-        (self.grace).unwrap_or(if has_checkpoint {
+        let grace = (self.grace).unwrap_or(if has_checkpoint {
             GRACE
         } else {
             GRACE_WITHOUT_CHECKPOINT
-        })
+        });
+        match &self.phase {
+            // Such a kernel is replacing its checkpoint, and a kill would cost the variables.
+            Phase::Stopping(stop) if has_checkpoint && stop.may_be_late => {
+                grace.max(GRACE_WITHOUT_CHECKPOINT)
+            }
+            _ => grace,
+        }
     }
 
-    pub(super) fn on_interrupted(&mut self) {
+    pub(super) fn on_interrupted(&mut self, was_late: bool) {
         if let Phase::Stopping(stop) = &mut self.phase {
+            stop.may_be_late = was_late;
             for id in stop.held_calls.take().unwrap_or_default() {
                 self.answer(id, Answer::Stopped);
             }

@@ -115,6 +115,7 @@ impl Keeper {
             ToKeeper::Watch => self.watch.alert(),
             ToKeeper::Interrupt { cell } => {
                 self.progress.stopped.store(cell, SeqCst);
+                let was_late = self.progress.ended.load(SeqCst) >= cell;
                 // Listed first, so that nothing which the cell starts as it cleans up is hit.
                 let children = self.started_by(cell);
                 self.signal_cell(cell, STOP_SIGNAL);
@@ -128,7 +129,7 @@ impl Keeper {
                 }
                 // A kernel that has been suspended would hear nothing.
                 os::kill(self.kernel.unwrap_or(0), libc::SIGCONT);
-                self.manager.tell(&FromKeeper::Interrupted);
+                self.manager.tell(&FromKeeper::Interrupted { was_late });
             }
             ToKeeper::Nudge {
                 cell,

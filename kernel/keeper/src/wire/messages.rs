@@ -112,7 +112,10 @@ pub enum FromKeeper {
     Socket {
         is_attached: bool,
     },
-    Interrupted,
+    Interrupted {
+        /// The cell had ended by itself, so its kernel may have given up its checkpoint.
+        was_late: bool,
+    },
     NotStarted,
     Swept {
         clean: bool,
