@@ -68,6 +68,12 @@ const object = {get x() { hang() }, toString: hang}; Object.prototype.toJSON = h
     assert set(listed(manager, "js")) == {"hang", "proxy", "getter", "object"}
 
 
+def test_bash_takes_no_name_from_the_text_of_a_function(manager):
+    code = "f() { cat <<END\ng () \n: '\ndeclare -f h\nEND\n}; export -f f"
+    manager.call("run", language="bash", code=code)
+    assert listed(manager, "bash") == {"f": ("function", "")}
+
+
 def test_the_list_is_bounded_and_a_live_cell_is_busy(manager):
     manager.py("globals().update({f'v{n}': n for n in range(5000)})")
     assert len(listed(manager, "py")) == 1000

@@ -23,7 +23,8 @@ __cellkeep_finish() {
     {
         # A function may have been read with extglob on. What a signal cuts short gets no last line.
         builtin printf '\0builtin cd -- %q\nbuiltin shopt -s extglob\n' "${PWD-}" &&
-            builtin declare -p && builtin declare -f && builtin alias -p &&
+            builtin declare -p && builtin echo ": '" && builtin declare -F && builtin echo "'" &&
+            builtin declare -f && builtin alias -p &&
             builtin umask -p && builtin shopt -p && builtin set +o &&
             builtin printf '# %s %s\0' "$1" "$__cellkeep_status"
         builtin true

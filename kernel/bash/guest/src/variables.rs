@@ -17,10 +17,11 @@ pub fn describe(state: &[u8], first_state: &[u8]) -> String {
         String::from_utf8_lossy(first_state),
     );
     let usual: HashSet<_> = first_state.lines().collect();
-    // Functions come last, and their text may hold anything.
-    let variables = state.lines().take_while(|line| function_on(line).is_none());
+    // The text of a function may hold anything, so their names come before it, in a quotation.
+    let (variables, rest) = state.split_once("\n: '\n").unwrap_or_default();
+    let (variables, names) = (variables.lines(), rest.lines().take_while(|it| *it != "'"));
     let is_own = |line: &&str| !usual.contains(line);
-    let functions = state.lines().filter(is_own).filter_map(function_on);
+    let functions = names.filter(is_own).filter_map(|it| it.rsplit(' ').next());
     let own = (variables.filter(is_own).filter_map(variable_on))
         .chain(functions.map(|name| (name, ("function", ""))));
     let is_bashs = |name: &str| {
@@ -37,10 +38,6 @@ pub fn describe(state: &[u8], first_state: &[u8]) -> String {
             json!({ "name": name, "type": kind, "summary": summary })
         });
     listed.collect::<Value>().to_string()
-}
-
-fn function_on(line: &str) -> Option<&str> {
-    line.strip_suffix(" () ").filter(|name| !name.contains(' '))
 }
 
 /// Reads `declare -FLAGS NAME=VALUE`.
