@@ -82,6 +82,17 @@ def test_open_files_and_databases_move_to_its_own_files(manager, workspace):
 
 
 @pytest.mark.namespaces
+@pytest.mark.parametrize("name", ["a\nb", "a\r", "a\\012"])
+def test_a_mapped_file_of_any_name_moves_too(manager, name):
+    base = opened(manager)
+    base.ok(f"import mmap; name = {name!r}; held = open(name, 'w+b', 0); held.write(b'base')")
+    base.ok("page = mmap.mmap(held.fileno(), 0)")
+    fork = base.fork(files="own")
+    assert fork.ok("page[:] = b'fork'; open(name).read()") == "'fork'"
+    assert base.ok("open(name).read()") == "'base'"
+
+
+@pytest.mark.namespaces
 def test_it_is_as_confined_as_its_original(manager, workspace, tmp_path):
     (tmp_path / "shown").mkdir()
     (tmp_path / "secret").write_text("x")

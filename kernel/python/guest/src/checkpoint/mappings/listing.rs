@@ -35,7 +35,9 @@ impl Listing {
     fn from_text() -> Self {
         let maps = read_proc(MAPS);
         let is_shared = |line: &&str| line.split(' ').nth(1).is_some_and(|it| it.ends_with('s'));
-        let shared = maps.lines().filter(is_shared).filter_map(Mapping::parse);
+        // A file's name may end in a carriage return.
+        let lines = maps.split_terminator('\n');
+        let shared = lines.filter(is_shared).filter_map(Mapping::parse);
         Self {
             count: maps.lines().count(),
             shared: shared.collect(),

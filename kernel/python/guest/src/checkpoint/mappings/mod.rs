@@ -54,7 +54,9 @@ impl Mapping {
     }
 
     pub fn is_of(&self, file: &Path) -> bool {
-        self.path == file.to_string_lossy()
+        let name = file.to_string_lossy();
+        // The text of `maps` spells a line feed so.
+        self.path == name || (name.contains('\n') && self.path == name.replace('\n', r"\012"))
     }
 
     /// Maps the same part of the same file in its place. With `PRIVATE`, no write reaches the file.
