@@ -1,5 +1,8 @@
 """What a save carries of a JavaScript kernel. The kernel that was saved is the oracle."""
 
+import json
+import zlib
+
 from support.saves import carry_over, load, reasons, run
 
 DEFINITIONS = """
@@ -128,3 +131,13 @@ const hash = require('crypto').createHash('md5'), money = new Intl.NumberFormat(
     assert missing.keys() - why.keys() == {"Tool", "tools"} and "lib.mjs" in missing["tools"]
     check = "[whole[0] === shared, shared, typeof tools, typeof half]"
     assert run(manager, "js", check, "loaded") == "[ true, [ 1 ], 'undefined', 'undefined' ]"
+
+
+def test_a_record_with_a_huge_number_does_not_hang_the_load(manager, workspace):
+    part = b'[[4000000000,["Date",[5]]],["date","let",[4000000000]]]\n'
+    parts = [{"language": "js", "offset": 16, "length": len(part)}]
+    index = json.dumps({"savedAtMs": 0, "wasConfined": True, "parts": parts, "skipped": []})
+    body = b"cellkeep save 1\n" + part + index.encode()
+    (workspace / "odd").write_bytes(body + b"\nend %08x %08x\n" % (len(index), zlib.crc32(body)))
+    assert reasons(load(manager, "odd")) == {}
+    assert run(manager, "js", "+date", "loaded") == "5"

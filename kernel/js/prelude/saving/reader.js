@@ -30,7 +30,7 @@ export class Reader {
    * @param {(source: string) => Promise<object>} importAsCell
    */
   async importModules(sources, importAsCell) {
-    const starts = this.#records.filter((record) => record[0] === "landmark").map((record) => record[1][0]);
+    const starts = Object.values(this.#records).filter((record) => record[0] === "landmark").map((record) => record[1][0]);
     for (const source of new Set([...sources, ...starts.filter((start) => typeof start === "string")])) {
       this.#modules.set(source, await importAsCell(source).then((module) => ({ module }), (error) => ({ error })));
     }
