@@ -116,6 +116,8 @@ fn spellings(character: char) -> Vec<Vec<u8>> {
                 .chain([in_url, in_json, format!("\\{character}")]),
         );
         all.extend((character == ' ').then(|| "+".into()));
+        // A header's value can hold no other control character.
+        all.extend((character == '\t').then(|| r"\t".into()));
     }
     all.into_iter().map(String::into_bytes).collect()
 }
@@ -146,6 +148,13 @@ mod tests {
             seen.extend(replacer.finish());
             assert_eq!(String::from_utf8(seen).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn a_tab_is_found_as_json_writes_it() {
+        let mut replacer = Replacer::default();
+        replacer.add("a\tb", b"x");
+        assert_eq!(replacer.whole(br#""a\tb""#), br#""x""#);
     }
 
     #[test]
