@@ -27,15 +27,7 @@ pub struct HostRule {
 
 impl Target {
     pub fn of(uri: &http::Uri) -> Result<Self, String> {
-        let usual_port = match uri.scheme_str() {
-            Some("http") => Some(80),
-            Some("https") => Some(443),
-            _ => None,
-        };
-        match (
-            uri.host().and_then(parse_host),
-            uri.port_u16().or(usual_port),
-        ) {
+        match (uri.host().and_then(parse_host), port_of(uri)) {
             (Some(host), Some(port)) => Ok(Self { host, port }),
             _ => Err("the request names no valid host and port".into()),
         }
@@ -120,13 +112,25 @@ impl fmt::Display for HostRule {
     }
 }
 
+/// `Uri` takes a port that it cannot read for none, which would lead to the usual one.
+fn port_of(uri: &http::Uri) -> Option<u16> {
+    let address = uri.authority()?.as_str().rsplit('@').next()?;
+    match (address.strip_prefix(uri.host()?)?, uri.scheme_str()) {
+        ("" | ":", Some("http")) => Some(80),
+        ("" | ":", Some("https")) => Some(443),
+        (port, _) if port.contains('+') => None,
+        (port, _) => port.strip_prefix(':')?.parse().ok(),
+    }
+}
+
 /// As browsers read it, so `0x7f.1` is an address and `Bücher.example.` has its ASCII form.
 fn parse_host(text: &str) -> Option<Host> {
     let host = Host::parse(text.strip_suffix('.').unwrap_or(text)).ok()?;
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    let is_label = |label: &str| !label.is_empty() && label.bytes().all(is_plain);
     match &host {
         Host::Domain(name) => {
-            (name.len() <= NAME_BYTES && name.bytes().all(is_plain)).then_some(host)
+            (name.len() <= NAME_BYTES && name.split('.').all(is_label)).then_some(host)
         }
         address => address_of(address).map(host_of),
     }
@@ -198,8 +202,11 @@ mod tests {
     #[test]
     fn what_is_no_host_is_refused() {
         let entries = "|*|*.|a.*.b|*.10.0.0.1|https://a.b|a.b/c|a.b:0|a.b:x|a b|u@a.b|10.0.0.0/8";
-        for entry in entries.split('|') {
+        for entry in entries.split('|').chain([".a.b", "a..b", "a.b.."]) {
             assert!(entry.parse::<HostRule>().is_err(), "{entry}");
+        }
+        for url in ["http://a.b:65536", "https://a.b:x", "http://a.b:+80"] {
+            assert!(Target::of(&url.parse().unwrap()).is_err(), "{url}");
         }
     }
 
