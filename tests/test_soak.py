@@ -17,8 +17,9 @@ CELLS = int(os.environ.get("CELLKEEP_SOAK_CELLS", 2000))
 # A phase's cells are all that the test remembers.
 PHASES = max(2, CELLS // 10_000)
 IDLE_POOL_THREADS = 32
-# How far memory may wander, in KiB, however long the run is.
-DAEMON_SLACK, PROCESS_SLACK, HEAP_SLACK = 16 * 1024, 1024, 256
+# How far memory may wander, in KiB, however long the run is. Each new peak of threads costs
+# `malloc` an arena and a stack, which it keeps.
+DAEMON_SLACK, PROCESS_SLACK, HEAP_SLACK = 16 * 1024, 2 * 1024, 128
 
 
 def excess(found, allowed):

@@ -219,8 +219,10 @@ class Agent:
     def crash(self, session, language):
         if language not in cells.FATAL:
             return False
-        way = self.chance.choice([None, None, "stop"])
-        self.run(session, language, self.pick_deed(cells.FATAL[language]), way)
+        deed = self.pick_deed(cells.FATAL[language])
+        self.run(session, language, deed)
+        if self.chance.random() < 0.3:
+            self.run(session, language, deed, "stop")
 
     def reset(self, session, language):
         if session.is_lasting:
