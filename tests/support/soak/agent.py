@@ -266,7 +266,8 @@ class Agent:
         code = cells.REMOVE[language] if text is None else cells.WRITE[language]
         files.doubts = {name: {text, ""}}
         self.run(session, language, Deed(code.replace("NAME", name).replace("TEXT", text or "")))
-        files.seen = {name: it for name, it in (files.seen | {name: text}).items() if it}
+        seen = files.seen | {name: text}
+        files.seen = {name: it for name, it in seen.items() if it is not None}
         files.doubts = {}
         self.check_files(
             session, self.chance.choice([it for it in LANGUAGES if it != session.busy])
