@@ -93,7 +93,7 @@ class Reader:
     def program(self, example):
         """With `-S`, since the client needs only the standard library."""
         comments = re.findall(r"^ *print\(.*\)  # (.*\n)", example.text, re.M)
-        command = [sys.executable, "-S", "-X", "dev", "-"]
+        command = [sys.executable, "-S", "-W", "default", "-"]
         self.call(command, example.output or "".join(comments), typed=example.text)
 
     def cell(self, example):
