@@ -59,7 +59,7 @@ pub enum Command {
     /// Stop cells, and say what became of their variables
     #[command(after_help = EXITS)]
     Stop(cells::Stop),
-    /// Feed a Python cell that was run with --stdin
+    /// Feed a cell that was run with --stdin
     #[command(after_help = EXITS)]
     Send(cells::Send),
     /// Write, read, list and remove files as a session's cells could
