@@ -311,7 +311,8 @@ impl Fields {
 /// `None` for what is no date. Unless it is in local time, the result ends in `Z`, a space, and
 /// the minutes to take from it.
 pub(super) fn to_iso(text: &[u8]) -> Option<String> {
-    let text = str::from_utf8(text)
+    // Node stops reading at a NUL.
+    let text = str::from_utf8(text.split(|byte| *byte == 0).next()?)
         .ok()
         .filter(|it| it.len() <= MAX_BYTES)?;
     let (mut fields, mut tokens) = (Fields::default(), Tokens::of(text));
