@@ -1,21 +1,11 @@
-"""Fuzzes the rewrite of `!command` and `%magic` lines: magic_parser.py [--seconds N] [--seed N]
+"""Fuzzes the rewrite of `!command` and `%magic` lines."""
 
-It prints the first cell that breaks a property and exits 1.
-"""
-
-import argparse
 import ast
-import itertools
 import random
-import sys
-import time
-import warnings
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "kernel/python"))
-
+from _seeded import main, mutate
 from runtime.shell.compiler import Compiler
-from runtime.shell.magic_syntax import UsageError, rewrite
+from runtime.shell.magic_syntax import UsageError, rewrite, without_prompts
 
 # Valid Python, much of which resembles a magic.
 STATEMENTS = [
@@ -42,6 +32,8 @@ STATEMENTS = [
     "s = f'{x!r:>{y}} = !ls'",
     "# !ls ' (",
     "é = 'é'; é",
+    "pip = list",
+    "s = '''\npip list\n>>> x\n... '''",
     "",
 ]
 MAGICS = [
@@ -61,10 +53,14 @@ MAGICS = [
     "%time for i in x: pass",
     "y = %time f()",
     "%timeit -n1 f('",
+    "%time !ls",
+    "%time x = %time %pwd",
+    "pip install a \\\n b",
 ]
 HEADERS = ["if x:", "def f():", "for i in x:", "class A:", "with x:", "async def g():"]
 SCRAPS = [*"!%'\"\\\n\n\t\f\r #()[]{}=;:,*@$?é\0\ufeff\u2028", "'''", "%%", "%time ", "%%time\n"]
 SCRAPS += ["%%bash\n", "else:", "lambda:", "await ", "f'", "try:", "case x:", "match x:\n "]
+SCRAPS += [">>> ", "\n... ", "%%capture x\n", *MAGICS]
 
 
 def program(chance: random.Random, pieces: list[str]) -> tuple[str, list[int]]:
@@ -81,21 +77,13 @@ def program(chance: random.Random, pieces: list[str]) -> tuple[str, list[int]]:
     return text, marks
 
 
-def mutate(chance: random.Random, text: str) -> str:
-    for _ in range(chance.randint(1, 5)):
-        start = chance.randint(0, len(text))
-        scrap = chance.choice([*SCRAPS, *MAGICS, ""])
-        text = text[:start] + scrap + text[start + chance.choice((0, 0, 1, 3, 20)) :]
-    return text
-
-
 def check_python_is_untouched(text: str) -> None:
     try:
         ast.parse(text)
     except (SyntaxError, ValueError):
         return
     if "\r" not in text:
-        assert rewrite(text).text == text
+        assert rewrite(without_prompts(text)).text == text
 
 
 def check_lines_are_kept(text: str, marks: list[int]) -> None:
@@ -106,7 +94,7 @@ def check_lines_are_kept(text: str, marks: list[int]) -> None:
 
 def check_errors_are_clear(text: str) -> None:
     try:
-        assert rewrite(text).text.count("\n") == text.count("\n")
+        assert rewrite(without_prompts(text)).text.count("\n") == text.count("\n")
         Compiler().compile("<cell>", text)
     except (SyntaxError, UsageError):
         pass
@@ -115,34 +103,13 @@ def check_errors_are_clear(text: str) -> None:
             raise
 
 
-def fuzz_once(seed: int) -> None:
-    chance = random.Random(seed)
+def fuzz_once(chance: random.Random) -> None:
     text, _ = program(chance, STATEMENTS)
-    try:
-        check_python_is_untouched(text)
-        check_python_is_untouched(text := mutate(chance, text))
-        text, marks = program(chance, STATEMENTS + MAGICS)
-        check_lines_are_kept(text, marks)
-        check_errors_are_clear(text := mutate(chance, text))
-    except Exception:
-        print(f"seed {seed}: {text!r}")
-        raise
+    check_python_is_untouched(text)
+    check_python_is_untouched(mutate(chance, text, SCRAPS))
+    text, marks = program(chance, STATEMENTS + MAGICS)
+    check_lines_are_kept(text, marks)
+    check_errors_are_clear(mutate(chance, text, SCRAPS))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600)
-    parser.add_argument("--seed", type=int, default=0, help="the first seed")
-    parser.add_argument("--rounds", type=int, help="stop after this many seeds")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    deadline = time.monotonic() + options.seconds
-    for done in itertools.count(1):
-        fuzz_once(options.seed + done - 1)
-        if done == options.rounds or time.monotonic() > deadline:
-            print(f"{done} rounds, no fault")
-            return
-
-
-if __name__ == "__main__":
-    main()
+main(fuzz_once)
