@@ -43,6 +43,11 @@ fn main() {
         },
     );
 
+    // Each arena keeps the most that it ever held, and by default there are eight a processor.
+    let processors = std::thread::available_parallelism().map_or(1, |count| count.get());
+    // SAFETY: it only sets a limit, and no other thread is allocating.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, processors as libc::c_int) };
+
     // One thread: a request then reaches its kernel and comes back without waking another.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
