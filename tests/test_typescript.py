@@ -66,6 +66,7 @@ def test_errors_keep_their_lines_and_columns(manager):
         ("let a: = 1", "Unexpected token"),
         ("namespace N { export const a = 1 }", "Use a module or an object"),
         ("export = 1", "export default"),
+        ("if (1) { import type A from 'a' }", "must stand at the top level"),
         ("@sealed class A {}", "Decorators are not supported"),
         ("class A extends B { constructor(public a) { if (a) super() } }", "must call super()"),
         ("f<(a=" * 60, "nested too deeply"),

@@ -14,6 +14,7 @@ use crate::rewrite::edits::Edit;
 
 const NAMESPACE: &str = "A namespace that holds values is not supported. Use a module or an object";
 const EXPORT_ASSIGNMENT: &str = "`export =` is not supported. Use `export default`";
+const NESTED_IMPORT: &str = "An import or export must stand at the top level";
 
 pub(super) struct Eraser<'a> {
     pub code: &'a str,
@@ -25,6 +26,7 @@ pub(super) struct Eraser<'a> {
     enums: HashSet<&'a str>,
     edits: Vec<Edit>,
     erased_up_to: u32,
+    is_in_statement: bool,
     fault: Option<Fault>,
 }
 
@@ -37,6 +39,7 @@ impl<'a> Eraser<'a> {
             enums: HashSet::new(),
             edits: Vec::new(),
             erased_up_to: 0,
+            is_in_statement: false,
             fault: None,
         }
     }
@@ -99,7 +102,9 @@ impl<'a> Visit<'a> for Eraser<'a> {
         if is_only_types(it) {
             return self.replace(it.span(), ";");
         }
+        let is_nested = std::mem::replace(&mut self.is_in_statement, true);
         match declaration_of(it) {
+            _ if is_nested && it.is_module_declaration() => self.refuse(NESTED_IMPORT, it.span()),
             Some(Declaration::TSEnumDeclaration(declaration)) => {
                 let name = declaration.id.name.as_str();
                 self.values.insert(name);
@@ -109,6 +114,7 @@ impl<'a> Visit<'a> for Eraser<'a> {
             Some(Declaration::TSNamespaceDeclaration(_)) => self.refuse(NAMESPACE, it.span()),
             _ => walk::walk_statement(self, it),
         }
+        self.is_in_statement = is_nested;
         self.terminate(it.span());
     }
 
