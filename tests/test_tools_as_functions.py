@@ -58,6 +58,11 @@ def test_python_has_keywords_signatures_and_help(host):
     assert "store(row: dict = None)" in shown and "row: One record." in shown
 
 
+def test_a_signature_survives_names_that_python_cannot_take(manager):
+    manager.open(tools=[tool("find", others={}, **{"max-rows": {}})])
+    assert "find(others=None, **others_)" in manager.py("help(find)")["output"]
+
+
 @pytest.mark.parametrize("language", ["py", "js"])
 def test_a_bare_name_yields_to_the_cells_own_and_goes_with_its_tool(host, language):
     host.call("run", language=language, code="store = 1")

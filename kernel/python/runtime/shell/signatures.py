@@ -21,7 +21,10 @@ def of_schema(properties: dict[str, dict[str, Any]], required: list[str]) -> Sig
     for name, rule in properties.items():
         if not name.isidentifier() or keyword.iskeyword(name):
             # The others keep their places, and it can be given in a dict.
-            parameters.append(Parameter("others", Parameter.VAR_KEYWORD))
+            rest = "others"
+            while rest in properties:
+                rest += "_"
+            parameters.append(Parameter(rest, Parameter.VAR_KEYWORD))
             break
         is_required = name in required
         # Python cannot write a required parameter after an optional one, but for a keyword.
