@@ -32,7 +32,7 @@ ENDING = {
         Deed("def double(n): return 2 * n\nrows = [double(n) for n in range(20)]", weight=20),
         Deed("1 / 0", RAISED, 5),
         Deed("import time; time.sleep(0.002)", weight=5),
-        Deed("import threading; t = threading.Thread(target=int); t.start(); t.join(); del t"),
+        Deed("import threading; (lambda t: t.start() or t.join())(threading.Thread(target=int))"),
         Deed("print('x' * 100_000)", weight=0.3),
     ],
     "js": [
