@@ -4,12 +4,17 @@ import contextlib
 from pathlib import Path
 
 
-def descendants(pid):
+def children(pid):
     found = []
     with contextlib.suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             with contextlib.suppress(OSError):
                 found += map(int, (thread / "children").read_text().split())
+    return found
+
+
+def descendants(pid):
+    found = children(pid)
     return found + [deeper for child in found for deeper in descendants(child)]
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.client import eventually
-from support.processes import descendants, is_alive, name, status_kib
+from support.processes import children, descendants, is_alive, name, status_kib
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_CHILD_SUBREAPER, CLONE_FS, CLONE_NEWNS = 36, 0x200, 0x20000
@@ -24,31 +24,25 @@ def checked(result):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def children():
-    lists = Path("/proc/self/task").glob("*/children")
-    found = set()
-    for path in lists:
-        with contextlib.suppress(OSError):
-            found.update(map(int, path.read_text().split()))
-    return found
-
-
 class Family:
     """All that is started from now on. This process adopts the orphans, so that none can hide."""
 
     def __init__(self):
         checked(LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
-        self.strangers = children()
+        self.strangers = set(children(os.getpid()))
 
     def close(self):
         checked(LIBC.prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0))
 
+    def heads(self):
+        return set(children(os.getpid())) - self.strangers
+
     def members(self):
-        return [it for child in children() - self.strangers for it in (child, *descendants(child))]
+        return [it for child in self.heads() for it in (child, *descendants(child))]
 
     def orphans(self, daemon):
         """Those that live, by name. The others are reaped."""
-        adopted = children() - self.strangers - {daemon}
+        adopted = self.heads() - {daemon}
         return {pid: name(pid) for pid in adopted if not os.waitpid(pid, os.WNOHANG)[0]}
 
 
