@@ -1,7 +1,9 @@
 //! What the keeper tells the kernel about each thread that it has frozen for a checkpoint.
 //!
-//! The kernel asks with one byte. The answer to [`FREEZE`] is a packet for each thread, and then a
-//! shorter one: [`FROZEN`], or the reason why not.
+//! The answer to a [`Request`] is the request itself, a packet for each thread, and then a shorter
+//! one: [`FROZEN`], or the reason why not.
+
+use rustix::time::{ClockId, clock_gettime};
 
 pub const FREEZE: &[u8] = b"F";
 pub const THAW: &[u8] = b"T";
@@ -11,6 +13,17 @@ pub const FROZEN: &[u8] = b"frozen";
 const EXTENDED_BYTES: usize = 12 * 1024;
 /// A packet of this size or more is an image.
 pub const FIXED_BYTES: usize = std::mem::offset_of!(ThreadImage, extended);
+
+/// [`FREEZE`] and a stamp, by which the kernel tells its answer from those to earlier requests.
+pub type Request = [u8; 9];
+
+/// The stamp is the time, since a rollback would set a count back.
+pub fn new_request() -> Request {
+    let now = clock_gettime(ClockId::Monotonic);
+    let mut request = [FREEZE[0]; _];
+    request[1..].copy_from_slice(&(now.tv_sec * 1_000_000_000 + now.tv_nsec).to_ne_bytes());
+    request
+}
 
 /// All that Linux keeps of a thread outside the memory of its process.
 #[repr(C)]

@@ -18,7 +18,7 @@ use super::waits::{Sleep, Wait};
 use super::ward::Ward;
 use crate::os::{list_proc, read_proc};
 use crate::socket::{is_transient, timespec};
-use crate::thread_image::{FREEZE, FROZEN, ThreadImage};
+use crate::thread_image::{FREEZE, FROZEN, Request, ThreadImage};
 use crate::{processor, wire};
 
 /// The longest that a freeze keeps the keeper from the manager's next request.
@@ -48,14 +48,14 @@ impl Freezer {
     /// Obeys the kernel's next request, if it has made one. It calls `meanwhile` as it waits, since
     /// a cell can make it wait.
     pub fn serve(&mut self, ward: &Ward, kernel: Option<i32>, meanwhile: &mut dyn FnMut()) {
-        let mut request = [0];
+        let mut request = Request::default();
         if recv(&self.requests, &mut request, RecvFlags::DONTWAIT).is_err() {
             return;
         }
         if !std::mem::take(&mut self.frozen).is_empty() {
             ward.is_tracing.store(false, SeqCst);
         }
-        let Some(kernel) = kernel.filter(|_| request == FREEZE) else {
+        let Some(kernel) = kernel.filter(|_| request.starts_with(FREEZE)) else {
             return;
         };
         // It stays so after a freeze that failed, whose threads may yet stop.
@@ -69,10 +69,16 @@ impl Freezer {
             frozen: BTreeMap::new(),
             waits: &mut self.waits,
         };
-        match freeze.hold_all().and_then(|()| freeze.send(FROZEN)) {
+        let held = freeze.send(&request).and_then(|()| freeze.hold_all());
+        match held.and_then(|()| freeze.send(FROZEN)) {
             Ok(()) => self.frozen = freeze.frozen,
             Err(error) => _ = freeze.send(error.to_string().as_bytes()),
         }
+    }
+
+    /// What a dead kernel asked for must not be done to the checkpoint that takes its place.
+    pub fn forget_requests(&self) {
+        while recv(&self.requests, &mut [0], RecvFlags::DONTWAIT).is_ok() {}
     }
 }
 

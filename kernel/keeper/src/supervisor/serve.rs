@@ -89,6 +89,9 @@ impl Keeper {
         };
         loop {
             loop {
+                if self.kernel.is_none() {
+                    freezer.forget_requests();
+                }
                 match self.manager.next_request() {
                     Ok(Some(request)) => self.obey(request),
                     Ok(None) => break,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use cellkeep_keeper::numbers::{FREEZER, borrow};
 use cellkeep_keeper::os::{read_proc, usage};
 use cellkeep_keeper::socket;
-use cellkeep_keeper::thread_image::{FIXED_BYTES, FREEZE, FROZEN, THAW, ThreadImage};
+use cellkeep_keeper::thread_image::{self, FIXED_BYTES, FROZEN, Request, THAW, ThreadImage};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::heap::SpareHeap;
@@ -35,15 +35,19 @@ impl Frozen {
             _heap: SpareHeap::begin()?,
             images: Vec::new(),
         };
-        // A cell may have asked too, and left the answer.
-        while socket::receive(keeper, &mut [0], &mut Vec::new()).is_ok() {}
-        socket::send_all(keeper, FREEZE)?;
+        let receive = |packet: &mut [u8]| match socket::readable(keeper, Some(KEEPER_PATIENCE))? {
+            true => socket::receive(keeper, packet, &mut Vec::new()),
+            false => Err(io::ErrorKind::TimedOut.into()),
+        };
+        let (request, mut answered) = (thread_image::new_request(), Request::default());
+        socket::send_all(keeper, &request)?;
+        // The keeper may still be answering a cell, or a request that was given up.
+        while answered != request {
+            receive(&mut answered)?;
+        }
         loop {
-            if !socket::readable(keeper, Some(KEEPER_PATIENCE))? {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
             let mut image = ThreadImage::blank();
-            let count = socket::receive(keeper, image.bytes(), &mut Vec::new())?;
+            let count = receive(image.bytes())?;
             match &image.bytes()[..count] {
                 _ if count >= FIXED_BYTES => frozen.images.push(image),
                 FROZEN => return Ok(frozen),
