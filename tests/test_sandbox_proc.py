@@ -9,6 +9,12 @@ import pytest
 from hosts.fixtures import KINDS, LEVELS, SYSTEM_PYTHON, denied, on, value
 
 BASIC_KINDS = [kind for kind in KINDS if kind.startswith("basic")]
+# Popen returns before Linux has set the child's command line, so the child speaks first.
+A_CHILD = """
+import subprocess
+pipes = {'stdin': subprocess.PIPE, 'stdout': subprocess.PIPE}
+child = subprocess.Popen(['sh', '-c', 'echo; read own'], **pipes); child.stdout.readline()
+"""
 
 
 @pytest.fixture
@@ -42,11 +48,9 @@ def test_another_process_is_not_read_by_any_path(box, stranger):
 
 
 def test_ps_shows_only_the_kernels_own_processes(box, stranger):
-    code = """
-import subprocess
-child = subprocess.Popen(['sleep', '62'])
+    code = f"""{A_CHILD}
 listed = subprocess.check_output(['ps', '-ww', '-eo', 'args'], text=True); child.kill()
-'sleep 62' in listed, 'hunter2' in listed, '--stdio' in listed
+'read own' in listed, 'hunter2' in listed, '--stdio' in listed
 """
     assert value(box.open().py(code)) == "(True, False, False)"
     assert value(box.open_free().py(code)) == "(True, True, True)"
@@ -54,13 +58,12 @@ listed = subprocess.check_output(['ps', '-ww', '-eo', 'args'], text=True); child
 
 @on(*LEVELS)
 def test_psutil_finds_the_kernels_own_processes_and_the_machine(box, stranger):
-    code = """
-import psutil, subprocess
-child = subprocess.Popen(['sleep', '63'])
+    code = f"""{A_CHILD}
+import psutil
 lines = [found.info['cmdline'] for found in psutil.process_iter(['cmdline', 'memory_info'])]
 own = [found.pid for found in psutil.Process().children(recursive=True)] == [child.pid]
 child.kill(); psutil.cpu_times(); psutil.disk_partitions()
-own, ['sleep', '63'] in lines, 'hunter2' in str(lines), psutil.virtual_memory().total > 0
+own, child.args in lines, 'hunter2' in str(lines), psutil.virtual_memory().total > 0
 """
     assert value(box.open(python=sys.executable).py(code)) == "(True, True, False, True)"
     assert value(box.open_free(python=sys.executable).py(code)) == "(True, True, True, True)"
