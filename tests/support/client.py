@@ -138,7 +138,9 @@ class Client:
             }
         except Exception as error:
             reply = {"error": {"code": 1, "message": str(error)}}
-        self.send(id=request["id"], **reply)
+        # The test may have ended without waiting for this call.
+        with contextlib.suppress(ValueError, BrokenPipeError):
+            self.send(id=request["id"], **reply)
 
 
 class PrivateManager(Client):
