@@ -238,16 +238,13 @@ def test_a_cell_that_keeps_the_keeper_freezing_is_still_held_to_its_limits(serve
 
 
 def test_the_answer_to_another_freeze_is_not_taken_for_the_checkpoints(manager):
-    code = f"""
-        import os, threading, time
-        threading.stack_size(1 << 16)
-        for _ in range(200): {A_THREAD}
-        os.write({FREEZER}, b'F')
-        time.sleep(0.3)  # The keeper fills the socket, and waits with the rest of its answer.
-    """
-    value(manager, code)
-    crash(manager)
-    assert value(manager, "len(os.listdir('/proc/self/task'))") == "201"
+    value(manager, "import os, threading; threading.stack_size(1 << 16)")
+    value(manager, f"for _ in range(200): {A_THREAD}")
+    # The keeper is still answering the cell when the checkpoint asks, at some point of its answer.
+    for _ in range(10):
+        value(manager, f"for _ in range(3): os.write({FREEZER}, b'F')")
+        crash(manager)
+        assert value(manager, "len(os.listdir('/proc/self/task'))") == "201"
 
 
 def test_a_connect_that_the_keeper_makes_is_not_disturbed(serve):
