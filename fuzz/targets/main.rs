@@ -4,7 +4,7 @@
 //! does so also has stand-ins for the little that they import from their neighbours.
 
 #![no_main]
-#![allow(dead_code)]
+#![allow(dead_code, clippy::duplicate_mod)]
 
 extern crate self as cellkeep;
 extern crate self as rmcp;

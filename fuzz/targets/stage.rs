@@ -29,7 +29,7 @@ mod survey {
 }
 
 mod tree {
-    pub const SET_ID: u32 = 0;
+    pub const SET_ID: u32 = 0o6000;
 
     pub enum Content {
         File((), super::Stat),
