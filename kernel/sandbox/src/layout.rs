@@ -29,7 +29,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 /// that are made for a copy, unless those lie beneath a folder that they do name.
 pub(crate) const ROOT_OF_COPIES: &str = "/dev/.copies";
 
-/// Where a kernel finds the folder that it was lent.
+/// Where a kernel finds the folder that it was lent, which it can do without.
 pub(crate) const LENT: &str = "/dev/.lent";
 
 /// What stands at a path.
@@ -40,8 +40,6 @@ pub(crate) enum Mount {
     Writable,
     /// A writable folder that lies at another path on the host.
     Moved(PathBuf),
-    /// A read-only folder from another path, which the kernel can do without.
-    Lent(PathBuf),
     /// What would stand at another path.
     Of(PathBuf, Box<Mount>),
     /// A read-only folder with nothing in it but what is mounted beneath.
@@ -118,7 +116,7 @@ pub(crate) fn layout_for_copy(plan: &Plan) -> Vec<(PathBuf, Mount)> {
     tree.extend(parts.map(|at| (at.clone(), Mount::ReadOnly)));
     let links = plan.shown_links.iter().filter(|it| within(&it.at, &shown));
     tree.extend(links.map(|link| (link.at.clone(), Mount::Link(link.target.clone()))));
-    if let Some(Mount::Lent(original)) = tree.get_mut(Path::new(LENT)) {
+    if let Some(Mount::Of(original, _)) = tree.get_mut(Path::new(LENT)) {
         *original = LENT.into();
     }
     // Only the namespace that owns the process ids may mount a new one.

@@ -16,7 +16,7 @@ use rustix::mount::{
 };
 use rustix::process::{fchdir, pivot_root};
 
-use crate::layout::Mount;
+use crate::layout::{LENT, Mount};
 use crate::paths::open_real;
 use crate::{Explain, Plan, SandboxError};
 
@@ -41,7 +41,7 @@ pub(crate) fn enter_private_tree(
     let mut to_seal = Vec::new();
     for (path, mount) in beneath {
         let placed = place(root.as_fd(), path, mount, plan);
-        if placed.is_err() && matches!(mount, Mount::Lent(_)) {
+        if placed.is_err() && path == Path::new(LENT) {
             continue;
         }
         let placed = placed.explain(format_args!("mount {}", path.display()))?;
@@ -100,7 +100,6 @@ fn source(path: &Path, mount: &Mount, plan: &Plan) -> io::Result<OwnedFd> {
     match mount {
         Mount::Writable => copy_of(path, OFlags::empty()),
         Mount::Moved(original) => copy_of(original, OFlags::empty()),
-        Mount::Lent(original) => source(original, &Mount::ReadOnly, plan),
         Mount::Of(original, mount) => source(original, mount, plan),
         Mount::ReadOnly | Mount::Blank => {
             let blank = Path::new("/dev/null");

@@ -135,7 +135,8 @@ impl Plan {
         let mut seen_at = folder;
         if self.level.has_namespaces() {
             seen_at = Path::new(LENT);
-            self.mounts.push((LENT.into(), Mount::Lent(folder.into())));
+            let mount = Mount::Of(folder.into(), Box::new(Mount::ReadOnly));
+            self.mounts.push((LENT.into(), mount));
         }
         self.readable.push(seen_at.into());
         seen_at
