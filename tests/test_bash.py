@@ -1,6 +1,9 @@
 """The bash kernel: a lasting shell that no cell hangs or confuses."""
 
+import os
+import signal
 import sys
+import time
 
 import pytest
 from support.client import PATIENCE, Refusal, eventually
@@ -8,6 +11,7 @@ from support.client import PATIENCE, Refusal, eventually
 levels = pytest.mark.parametrize("sandbox", ["strict", "basic", "off"])
 STATE = "mkdir -p sub; cd sub; v='a b'; declare -A m=([k]=$'1\\n2'); f() { echo \"f $1\"; }"
 SHOW = 'echo "${PWD##*/}|$v|${m[k]}|$(f x)"'
+STOP_SIGNAL = 60
 SHOWN = "sub|a b|1\n2|f x\n"
 
 
@@ -143,6 +147,16 @@ def test_a_stop_at_any_moment_keeps_the_shell(manager, sandbox):
         cell = sh(manager, ["true", "/bin/true; :", "sleep 300"][turn % 3], timeout=0)
         assert manager.call("stop", cellId=cell["runId"])["kernelState"] == "kept"
     assert out(manager, "echo $$") == identity
+
+
+def test_the_signals_of_a_late_stop_harm_neither_the_shell_nor_the_next_cell(manager):
+    manager.open(sandbox="off")
+    identity = out(manager, "echo $$")
+    for turn in range(300):
+        os.kill(int(identity), STOP_SIGNAL)
+        time.sleep(turn / 1e6)  # The second signal meets the shell at every point of the first.
+        os.kill(int(identity), signal.SIGINT)
+        assert out(manager, "echo $$") == identity
 
 
 @levels

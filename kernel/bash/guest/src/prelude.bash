@@ -9,7 +9,8 @@ __cellkeep_status=0
 
 __cellkeep_begin() {
     builtin set -o errtrace -- "$__cellkeep_status"
-    builtin trap '{ __cellkeep_abandon 130; } 2>/dev/null' STOP_SIGNAL
+    # Bash loses its place in its input if it is interrupted from a trap while it waits for a line.
+    builtin trap '{ [[ ! ${BASH_SOURCE-} ]] || __cellkeep_abandon 130; } 2>/dev/null' STOP_SIGNAL
     builtin trap '{ __cellkeep_on_error $?; } 2>/dev/null' ERR
     __cellkeep_status=
     builtin return "$1"
@@ -20,6 +21,8 @@ __cellkeep_finish() {
     __cellkeep_status=${__cellkeep_status:-$2}
     builtin set +o errexit
     builtin trap - ERR
+    # Between cells this would break off that wait, with the keeper's SIGINT just behind it.
+    builtin trap '' STOP_SIGNAL
     {
         # A function may have been read with extglob on. What a signal cuts short gets no last line.
         builtin printf '\0builtin cd -- %q\nbuiltin shopt -s extglob\n' "${PWD-}" &&

@@ -143,9 +143,12 @@ impl Shell {
     }
 
     /// A shell that has ended shows as an event.
+    ///
+    /// SIGINT drops what bash has read of a line. The braces make the rest an error, and not a
+    /// command. The space is all that is lost to one that came just before the line.
     fn enter(&mut self, line: &str) {
         if let Some(commands) = &mut self.process.stdin {
-            let _ = commands.write_all(format!("{line}\n").as_bytes());
+            let _ = commands.write_all(format!(" {{ {line}; }}\n").as_bytes());
         }
     }
 
