@@ -57,6 +57,31 @@ def test_cleanup_is_interrupted_once_and_its_output_is_kept(patient):
     assert (cell["kernelState"], cell["output"]) == ("kept", "ready\ntidied\n")
 
 
+@pytest.mark.parametrize(
+    "dropped", ["Slow()", "watch = weakref.ref(Plain(), linger)", "next(closing())"]
+)
+def test_an_interrupt_that_a_finaliser_swallows_comes_again(patient, dropped):
+    code = f"""
+        import time, weakref
+        def linger(*_): print('ready'); time.sleep(600)
+        class Plain: pass
+        class Slow: __del__ = linger
+        def closing():
+            try: yield
+            finally: linger()
+        {dropped}
+        time.sleep(600)
+    """
+    cell = stop(patient, code)
+    assert (cell["kernelState"], cell["output"]) == ("kept", "ready\n")
+
+
+def test_other_errors_of_finalisers_are_still_shown(manager):
+    for error in ["ValueError", "KeyboardInterrupt"]:
+        cell = manager.py(f"class Bad:\n def __del__(self): raise {error}('dropped')\nBad(); 1")
+        assert cell["value"] == "1" and f"{error}: dropped" in cell["output"]
+
+
 def test_no_line_runs_after_an_interrupted_os_system(patient):
     cell = stop(patient, "import os\nos.system('echo ready; sleep 60')\nafter = 1")
     assert cell["kernelState"] == "kept"

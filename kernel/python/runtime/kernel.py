@@ -61,6 +61,7 @@ class Kernel:
             (_guest.STACK_SIGNAL, self._on_stack),
             (_guest.CROWDED_SIGNAL, self._shell.on_crowded),
         )
+        sys.unraisablehook = _guest.on_unraisable
         faulthandler.register(_guest.DUMP_SIGNAL, _guest.DUMP_DESCRIPTOR, all_threads=False)
 
     def run(self, run_id: str, code: str, bindings: str | None, has_input: bool) -> Result:

@@ -109,6 +109,22 @@ mod _guest {
         signals::sigint_was_sent()
     }
 
+    /// Python drops what a finaliser raises, a stop's interrupt included. A hook that was written in
+    /// Python would itself be hit by the next one.
+    #[pyfunction]
+    fn on_unraisable(report: Bound<'_, PyAny>) -> PyResult<()> {
+        let error = report.getattr("exc_value")?;
+        if error.is_instance_of::<PyKeyboardInterrupt>() && signals::interrupt_again() {
+            return Ok(());
+        }
+        // SAFETY: the GIL is held, and the result is borrowed or null. An import could run a cell's code.
+        let usual = unsafe {
+            let usual = pyo3::ffi::PySys_GetObject(c"__unraisablehook__".as_ptr());
+            Bound::from_borrowed_ptr_or_opt(report.py(), usual)
+        };
+        usual.map_or(Ok(()), |usual| usual.call1((report,)).map(drop))
+    }
+
     #[pyfunction]
     fn raise_in_thread(ident: u64, exception: Bound<'_, PyType>) {
         // SAFETY: the GIL is held, and an unknown thread is ignored.

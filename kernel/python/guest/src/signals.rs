@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use cellkeep_keeper::numbers::{
     CROWDED_SIGNAL, DUMP_SIGNAL, RESERVE_SIGNAL, STACK_SIGNAL, STOP_SIGNAL,
 };
-use cellkeep_keeper::os::SignalSet;
+use cellkeep_keeper::os::{self, SignalSet};
 
 use crate::{kernel, link, memory_reserve};
 
@@ -45,6 +45,16 @@ fn handle(signal: i32, handler: extern "C" fn(i32), flags: i32) {
 
 pub fn sigint_was_sent() -> bool {
     SIGINT_SENT.load(SeqCst)
+}
+
+/// For an interrupt that never reached the cell. False if no stop is under way.
+pub fn interrupt_again() -> bool {
+    let was_interrupted = kernel::is_running() && INTERRUPTED.load(SeqCst) == kernel::cell();
+    if was_interrupted {
+        INTERRUPTED.store(0, SeqCst);
+        os::signal_main_thread(os::pid(), STOP_SIGNAL);
+    }
+    was_interrupted
 }
 
 extern "C" fn on_stop(_: i32) {
