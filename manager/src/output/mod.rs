@@ -76,7 +76,11 @@ impl Output {
     }
 
     pub fn restore(kept: HeadAndTail, spills: &Arc<Spills>, run_id: &str) -> Self {
-        let spill = Spill::adopt(spills, run_id, kept.total_bytes);
+        // A spill that began after the cell was last stored holds nothing that it could show.
+        let spill = match kept.overflows() {
+            true => Spill::adopt(spills, run_id, kept.total_bytes),
+            false => Spill::new(spills, run_id, 0),
+        };
         Self {
             kept,
             unfinished: Vec::new(),

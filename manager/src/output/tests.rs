@@ -121,3 +121,22 @@ fn a_large_spill_loses_its_name_as_soon_as_its_cell_is_dropped() {
     drop(output);
     assert!(!path.exists());
 }
+
+#[test]
+fn a_spill_is_adopted_only_by_a_cell_that_was_stored_with_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, new] = [(); 2].map(|()| spills(folder.path().into(), 1000));
+    old.outlive_cells();
+    let mut restored = [("short", 5), ("long", 50)].map(|(run_id, stored_bytes)| {
+        let mut output = Output::new(bounds(1000), &old, run_id);
+        output.write(&vec![b'a'; stored_bytes], |_, _| {});
+        let stored = output.save();
+        output.write(&[b'b'; 50], |_, _| {});
+        assert!(folder.path().join(format!("{run_id}.spill")).exists());
+        Output::restore(stored, &new, run_id)
+    });
+    new.remove_strays();
+    assert!(!folder.path().join("short.spill").exists());
+    assert!(folder.path().join("long.spill").exists());
+    assert_eq!(read_all(&mut restored[0], 100), "aaaaa");
+}
