@@ -11,7 +11,7 @@ from textwrap import dedent
 
 import pytest
 from support.client import Refusal, eventually
-from support.processes import descendants, descriptor_count, is_alive, status_kib
+from support.processes import children, descendants, descriptor_count, is_alive, status_kib
 from support.python_kernel import crash, keepers, kernel_pid, running, start, value
 
 CONTROL = 240
@@ -192,8 +192,7 @@ def test_kernels_outlive_their_zygote_and_the_next_gets_a_new_one(manager):
 
 def test_a_spare_keeper_serves_the_next_kernel_and_a_dead_one_is_passed_over(manager):
     def spare():
-        children = Path(f"/proc/{zygote}/task/{zygote}/children").read_text().split()
-        return set(map(int, children)) - set(keepers(manager))
+        return set(children(zygote)) - set(keepers(manager))
 
     for session in "ab":
         value(manager, "1", session=session)
